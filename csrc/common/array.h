@@ -1,0 +1,120 @@
+// A torch tensor as the bindings see it. It is read through Python, so nothing links libtorch.
+#pragma once
+#include <pybind11/pybind11.h>
+
+#include <initializer_list>
+#include <stdexcept>
+#include <string>
+
+#include "types.h"
+
+namespace fg {
+
+inline Dtype accumulator(Dtype dtype) { return dtype == Dtype::F64 ? Dtype::F64 : Dtype::F32; }
+
+struct Array {
+  static constexpr int kMaxDims = 3;
+  bool present = false;  // false for None
+  void* data = nullptr;
+  Dtype dtype = Dtype::F32;
+  int device = -1;  // -1 for the CPU
+  int dims = 0;
+  int64_t shape[kMaxDims] = {}, stride[kMaxDims] = {};
+
+  bool contiguous() const {
+    int64_t expected = 1;
+    bool dense = true;
+    for (int d = dims - 1; d >= 0; expected *= shape[d--])
+      dense &= shape[d] == 1 || stride[d] == expected;
+    return dense || expected == 0;
+  }
+};
+
+// Hands out an array's memory only after checking its type, shape, layout and device.
+struct Checker {
+  const char* op;
+  int device;
+
+  void require(bool ok, const char* what) const {
+    if (!ok) throw std::invalid_argument(std::string(op) + ": " + what);
+  }
+
+  void* strided(const Array& a, const char* name, Dtype dtype,
+                std::initializer_list<int64_t> shape) const {
+    bool ok = a.present && a.dtype == dtype && a.device == device && a.dims == int(shape.size());
+    for (int d = 0; ok && d < a.dims; ++d) ok = a.shape[d] == shape.begin()[d];
+    if (!ok) require(false, (std::string(name) + " has the wrong type, shape or device").c_str());
+    return a.data;
+  }
+
+  template <class T = void>
+  T* dense(const Array& a, const char* name, Dtype dtype,
+           std::initializer_list<int64_t> shape) const {
+    if (!a.contiguous()) require(false, (std::string(name) + " must be contiguous").c_str());
+    return static_cast<T*>(strided(a, name, dtype, shape));
+  }
+
+  template <class T = void>
+  T* optional(const Array& a, const char* name, Dtype dtype,
+              std::initializer_list<int64_t> shape) const {
+    return a.present ? dense<T>(a, name, dtype, shape) : nullptr;
+  }
+
+  Csr csr(const Array& ptr, const Array& col, const Array& edge, int64_t cols) const {
+    const int64_t rows = ptr.shape[0] - 1, capacity = col.shape[0];
+    require(rows >= 0, "ptr must not be empty");
+    return {dense<int32_t>(ptr, "ptr", Dtype::I32, {rows + 1}),
+            dense<int32_t>(col, "col", Dtype::I32, {capacity}),
+            optional<int32_t>(edge, "edge", Dtype::I32, {capacity}),
+            rows,
+            cols,
+            capacity};
+  }
+};
+
+}  // namespace fg
+
+template <>
+struct pybind11::detail::type_caster<fg::Array> {
+  PYBIND11_TYPE_CASTER(fg::Array, const_name("torch.Tensor | None"));
+
+  struct Torch {
+    object tensor, dtypes[6];  // in the order of fg::Dtype
+    str dtype{"dtype"}, shape{"shape"}, stride{"stride"}, data_ptr{"data_ptr"};
+    str get_device{"get_device"};
+  };
+
+  // Never freed, because the interpreter may be gone by then. A module calls this when it loads.
+  static const Torch& torch() {
+    static const Torch* found = [] {
+      const module_ m = module_::import("torch");
+      return new Torch{m.attr("Tensor"),
+                       {m.attr("float32"), m.attr("float64"), m.attr("float16"), m.attr("bfloat16"),
+                        m.attr("int32"), m.attr("int64")}};
+    }();
+    return *found;
+  }
+
+  bool load(handle source, bool) {
+    value = {};
+    if (source.is_none()) return true;
+    const Torch& t = torch();
+    if (!PyObject_TypeCheck(source.ptr(), reinterpret_cast<PyTypeObject*>(t.tensor.ptr())))
+      return false;
+    const object dtype = source.attr(t.dtype);
+    int type = 0;
+    while (type < 6 && !dtype.is(t.dtypes[type])) ++type;
+    const tuple shape = source.attr(t.shape), stride = source.attr(t.stride)();
+    if (type == 6 || shape.size() > fg::Array::kMaxDims) return false;
+    value.present = true;
+    value.dtype = fg::Dtype(type);
+    value.dims = int(shape.size());
+    for (int d = 0; d < value.dims; ++d) {
+      value.shape[d] = shape[d].cast<int64_t>();
+      value.stride[d] = stride[d].cast<int64_t>();
+    }
+    value.device = source.attr(t.get_device)().cast<int>();
+    value.data = reinterpret_cast<void*>(source.attr(t.data_ptr)().cast<uintptr_t>());
+    return true;
+  }
+};

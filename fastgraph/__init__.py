@@ -1,0 +1,19 @@
+"""Fast similarity graphs and graph convolutions for PyTorch."""
+
+from . import nn
+from .backends import backend
+from .chebyshev import chebyshev_basis
+from .gat import gat_attention, gatv2_attention
+from .graph import Graph
+from .topk import topk_graph, topk_neighbors
+
+__all__ = [
+    "Graph",
+    "backend",
+    "chebyshev_basis",
+    "gat_attention",
+    "gatv2_attention",
+    "nn",
+    "topk_graph",
+    "topk_neighbors",
+]

@@ -1,0 +1,42 @@
+"""Edge lists to and from torch's and scipy's sparse matrices."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def read_sparse(matrix: Any) -> tuple[Tensor, Tensor, tuple[int, int]]:
+    """The indices [2, E], float values [E] and shape of a two-dimensional sparse matrix."""
+    is_torch = isinstance(matrix, Tensor) and matrix.layout != torch.strided
+    if not (is_torch or hasattr(matrix, "tocoo")):
+        raise TypeError(f"Graph.from_sparse: expected a sparse matrix, got {type(matrix).__name__}")
+    if len(matrix.shape) != 2:
+        raise ValueError(f"Graph.from_sparse: expected 2 dimensions, got {list(matrix.shape)}")
+    if is_torch:
+        entries = matrix.to_sparse_coo().coalesce()
+        index, values = entries.indices(), entries.values()
+    else:
+        entries = matrix.tocoo()
+        index = torch.stack([torch.tensor(entries.row), torch.tensor(entries.col)])
+        values = torch.tensor(entries.data)
+    if not (values.is_floating_point() or values.is_complex()):
+        values = values.to(torch.get_default_dtype())
+    return index, values, (matrix.shape[0], matrix.shape[1])
+
+
+def to_torch(
+    edge_index: Tensor, weight: Tensor | None, size: tuple[int, int], layout: torch.layout
+) -> Tensor:
+    if weight is None:
+        weight = torch.ones(edge_index.shape[1], device=edge_index.device)
+    matrix = torch.sparse_coo_tensor(edge_index, weight, size, check_invariants=False).coalesce()
+    return matrix.to_sparse(layout=layout)
+
+
+def to_scipy(edge_index: Tensor, weight: Tensor | None, size: tuple[int, int]) -> Any:
+    from scipy import sparse  # here, so that importing fastgraph imports only torch
+
+    weight = torch.ones(edge_index.shape[1]) if weight is None else weight.detach()
+    weight = weight.to(torch.promote_types(weight.dtype, torch.float32))
+    return sparse.csr_array((weight.cpu().numpy(), tuple(edge_index.cpu().numpy())), shape=size)

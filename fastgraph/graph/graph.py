@@ -1,0 +1,230 @@
+"""The `Graph` class."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..backends import use_reference
+from ..checks import check_count, check_floats, check_integers
+from . import convert
+from .pattern import Csr, Pattern, build_pattern
+
+
+class Graph:
+    """A directed graph whose indices are checked and sorted once, for use in any number of calls.
+
+    Args:
+        edge_index: [2, E] integers. Messages flow from `edge_index[0]` to `edge_index[1]`.
+            Edges may come in any order, and duplicates count twice.
+        weight: [E] floats, or None for weights of one. Gradients flow back to it.
+        num_nodes: The number of nodes, or (sources, targets) for a bipartite graph.
+            By default, one more than the largest index.
+
+    Only structure is cached. Whatever follows from the weights is computed on each call.
+    """
+
+    incoming: Pattern  # a row per target
+    outgoing: Pattern | None  # a row per source; None in a graph made for one call that needs none
+    slot_weight: Tensor | None  # [capacity]
+    padded: bool  # whether slots may be dead
+    batch: Tensor | None  # [N]: each node's graph, where `topk_graph` was given several
+
+    def __init__(
+        self,
+        edge_index: Tensor,
+        weight: Tensor | None = None,
+        num_nodes: int | tuple[int, int] | None = None,
+    ) -> None:
+        if num_nodes is None:
+            check_integers("Graph", "edge_index", edge_index, (2, "E"))
+            num_nodes = max(int(edge_index.max()) + 1, 0) if edge_index.numel() else 0
+        size = num_nodes if isinstance(num_nodes, (tuple, list)) else (num_nodes, num_nodes)
+        self._read("Graph", edge_index, size, True)
+        if weight is not None:
+            self.slot_weight = _reusable(self.weights("Graph", weight))
+
+    def _read(self, op: str, edge_index: Tensor, size: tuple[int, int], both: bool) -> None:
+        check_integers(op, "edge_index", edge_index, (2, "E"))
+        sources, targets = (check_count(op, "the number of nodes", n) for n in size)
+        check_count(op, "the number of edges", edge_index.shape[1])
+        source, target = edge_index.long().unbind()
+        self._build(source, target, (sources, targets), op, both)
+
+    def _build(
+        self, source: Tensor, target: Tensor, size: tuple[int, int], checked_for: str, both: bool
+    ) -> None:
+        if _in_inference_mode():  # so that training can reuse the graph
+            with torch.inference_mode(False):
+                return self._build(source, target, size, checked_for, both)
+        self.incoming = build_pattern(target, source, size[1], size[0], checked_for)
+        self.outgoing = None
+        if not isinstance(self.incoming, Csr):
+            self.outgoing = self.incoming.t()
+        elif both:
+            self.outgoing = build_pattern(source, target, size[0], size[1])
+        self.slot_weight, self.padded, self.batch = None, not checked_for, None
+
+    @staticmethod
+    def from_slots(
+        source: Tensor,
+        target: Tensor,
+        size: tuple[int, int],
+        weight: Tensor | None = None,
+        batch: Tensor | None = None,
+    ) -> "Graph":
+        """A graph from [capacity] int64 indices, in which -1 marks a dead slot. It never waits."""
+        check_count("Graph", "the number of edges", source.shape[0])
+        graph = object.__new__(Graph)
+        graph._build(source, target, size, "", True)
+        graph.slot_weight, graph.batch = _reusable(weight), _reusable(batch)
+        return graph
+
+    def _replace(
+        self, incoming: Pattern, outgoing: Pattern | None, weight: Tensor | None
+    ) -> "Graph":
+        graph = object.__new__(Graph)
+        graph.incoming, graph.outgoing, graph.slot_weight = incoming, outgoing, weight
+        graph.padded, graph.batch = self.padded, self.batch
+        return graph
+
+    # What users read
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The number of sources and of targets."""
+        return self.incoming.cols, self.incoming.rows
+
+    @property
+    def num_nodes(self) -> int:
+        """The number of nodes; in a bipartite graph, of the larger side."""
+        return max(self.size)
+
+    @property
+    def num_edges(self) -> int:
+        return int(self.live().sum()) if self.padded else self.capacity
+
+    @property
+    def device(self) -> torch.device:
+        return self.incoming.col.device
+
+    @property
+    def edge_index(self) -> Tensor:
+        """[2, E] int64, sources in row 0, in the order that the edges were given."""
+        edges = self.incoming.coo()
+        edge_index = torch.stack([edges.col, edges.row])
+        return edge_index[:, edges.row < edges.rows] if self.padded else edge_index
+
+    @property
+    def weight(self) -> Tensor | None:
+        """[E] in the order of `edge_index`, or None."""
+        weight = self.slot_weight
+        return weight[self.live()] if self.padded and weight is not None else weight
+
+    def with_weight(self, weight: Tensor | None) -> "Graph":
+        """The same structure, not sorted again, with other weights [E] or none."""
+        slots = None if weight is None else self.weights("Graph.with_weight", weight)
+        return self._replace(self.incoming, self.outgoing, slots)
+
+    def t(self) -> "Graph":
+        """The graph with every edge reversed."""
+        return self._replace(self._transposed(), self.incoming, self.slot_weight)
+
+    def to(self, device: torch.device | str) -> "Graph":
+        """The graph on another device."""
+        weight = None if self.slot_weight is None else self.slot_weight.to(device)
+        graph = self._replace(self.incoming.to(device), self._transposed().to(device), weight)
+        graph.batch = None if self.batch is None else self.batch.to(device)
+        return graph
+
+    @staticmethod
+    def from_sparse(matrix: Any) -> "Graph":
+        """The graph of a torch or scipy sparse matrix. Entry (i, j) is an edge from i to j."""
+        return Graph(*convert.read_sparse(matrix))
+
+    def to_sparse(self, layout: torch.layout = torch.sparse_coo) -> Tensor:
+        """The [sources, targets] torch sparse matrix. Duplicate edges are summed."""
+        return convert.to_torch(self.edge_index, self.weight, self.size, layout)
+
+    def to_scipy(self) -> Any:
+        """The [sources, targets] `scipy.sparse.csr_array`. Duplicate edges are summed."""
+        return convert.to_scipy(self.edge_index, self.weight, self.size)
+
+    def __repr__(self) -> str:
+        nodes = self.size[0] if self.size[0] == self.size[1] else self.size
+        weighted = self.slot_weight is not None
+        return f"Graph(num_nodes={nodes}, num_edges={self.num_edges}, {weighted=})"
+
+    # What ops read
+
+    @property
+    def capacity(self) -> int:
+        return self.incoming.col.shape[0]
+
+    def live(self) -> Tensor:
+        """[capacity] bool: which slots hold an edge."""
+        return self.incoming.coo().row < self.incoming.rows
+
+    def to_slots(self, op: str, name: str, values: Tensor) -> Tensor:
+        """Values [E, ...] in the order of `edge_index`, spread over the slots: [capacity, ...]."""
+        check_floats(op, name, values, like=self.incoming.col)
+        check_floats(op, name, values, (self.num_edges, *values.shape[1:]))
+        if not self.padded:
+            return values
+        return values.new_zeros(self.capacity, *values.shape[1:]).index_put((self.live(),), values)
+
+    def weights(self, op: str, edge_weight: Tensor | None) -> Tensor | None:
+        """[capacity]: `edge_weight` if it is given, and otherwise the graph's own weights."""
+        if edge_weight is None:
+            return self.slot_weight
+        check_floats(op, "the edge weights", edge_weight, ("E",))
+        return self.to_slots(op, "the edge weights", edge_weight)
+
+    def _transposed(self) -> Pattern:
+        if self.outgoing is not None:
+            return self.outgoing
+        edges = self.incoming.coo()
+        return build_pattern(edges.col, edges.row, edges.cols, edges.rows)
+
+    def patterns(self, x: Tensor) -> tuple[Pattern, Pattern | None]:
+        """The incoming and outgoing patterns, in the form of the back end that serves `x`."""
+        if use_reference(x) or not isinstance(self.incoming, Csr):
+            edges = self.incoming.coo()
+            return edges, edges.t()
+        return self.incoming, self._transposed() if torch.is_grad_enabled() else self.outgoing
+
+
+GraphLike = Graph | Tensor
+
+
+def _in_inference_mode() -> bool:
+    return not torch.compiler.is_compiling() and torch.is_inference_mode_enabled()
+
+
+def _reusable(x: Tensor | None) -> Tensor | None:
+    """Autograd cannot save a tensor that was made in inference mode, so copy such a one out."""
+    if x is None or torch.compiler.is_compiling() or not x.is_inference():
+        return x
+    with torch.inference_mode(False):
+        return x.clone()
+
+
+def as_graph(
+    op: str, graph: GraphLike, size: tuple[int, int], like: Tensor, both: bool = False
+) -> Graph:
+    """A `Graph` of `size` (sources, targets) on `like`'s device, from a Graph or an `edge_index`.
+
+    An `edge_index` is prepared on every call, because a tensor can change without torch knowing.
+    Its outgoing edges are sorted only for a backward, or if `both` asks for them.
+    """
+    if not isinstance(graph, Graph):
+        edge_index, graph = graph, object.__new__(Graph)
+        graph._read(op, edge_index, size, both or torch.is_grad_enabled())
+    elif graph.size[0] != size[0] or graph.size[1] != size[1]:
+        raise ValueError(
+            f"{op}: the graph must have {size[0]} sources and {size[1]} targets, as the features "
+            f"do, got {graph.size[0]} and {graph.size[1]} (pass num_nodes to Graph)"
+        )
+    if graph.device != like.device:
+        raise ValueError(f"{op}: the graph must be on {like.device}, got {graph.device}")
+    return graph

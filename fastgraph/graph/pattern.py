@@ -1,0 +1,101 @@
+"""The two forms of a sparse pattern: CSR for the kernels, and an edge list for the reference.
+
+Both have one slot per edge, and a capacity known from shapes. A slot may be dead (padding, or a
+merged edge), so that building a graph never has to ask a GPU how many edges are live.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..backends import exporting, on_gpu_kernels
+from ..checks import can_wait
+from ..primitive import SHAPES_ONLY, dense, primitive
+
+
+class Coo(NamedTuple):
+    """Edges in their original order. A dead slot points one past the last row and column."""
+
+    row: Tensor  # [capacity] int64
+    col: Tensor  # [capacity] int64
+    rows: int
+    cols: int
+
+    def coo(self) -> "Coo":
+        return self
+
+    def t(self) -> "Coo":
+        return Coo(self.col, self.row, self.cols, self.rows)
+
+    def to(self, device: torch.device | str) -> "Coo":
+        return Coo(self.row.to(device), self.col.to(device), self.rows, self.cols)
+
+
+class Csr(NamedTuple):
+    """Edges grouped by row, in their original order within a row. Dead slots follow `ptr[-1]`."""
+
+    ptr: Tensor  # [rows + 1] int32
+    col: Tensor  # [capacity] int32
+    edge: Tensor  # [capacity] int32: each slot's position in the original order
+    cols: int
+
+    @property
+    def rows(self) -> int:
+        return self.ptr.shape[0] - 1
+
+    def coo(self) -> Coo:
+        ends, edge = self.ptr[1:].long(), self.edge.long()
+        starts = edge.new_zeros(edge.shape[0] + 1).scatter_add(0, ends, torch.ones_like(ends))
+        row = starts.cumsum(0)[:-1]
+        col = torch.where(row < self.rows, self.col.long(), self.cols)
+        return Coo(row.scatter(0, edge, row), col.scatter(0, edge, col), self.rows, self.cols)
+
+    def to(self, device: torch.device | str) -> "Csr":
+        return Csr(self.ptr.to(device), self.col.to(device), self.edge.to(device), self.cols)
+
+
+Pattern = Csr | Coo
+
+
+def _check_range(index: Tensor, size: int, op: str) -> None:
+    bad = (index < 0) | (index >= size)
+    if not can_wait(index):
+        torch._assert_async(~bad.any(), f"{op}: a node index is not in [0, {size})")
+    elif bad.any():
+        raise IndexError(f"{op}: node indices must be in [0, {size}), got {index[bad][0].item()}")
+
+
+def _live(row: Tensor, col: Tensor, rows: int, cols: int) -> Tensor:
+    return (row >= 0) & (row < rows) & (col >= 0) & (col < cols)
+
+
+@primitive
+def _build_csr(
+    kernels: Any, row: Tensor, col: Tensor, rows: int, cols: int, checked_for: str
+) -> tuple[Tensor, Tensor, Tensor]:
+    """An edge out of range is an error in the op named `checked_for`, or dead if that is empty."""
+    if kernels is SHAPES_ONLY or (kernels is not None and not on_gpu_kernels(row)):
+        sizes = (rows + 1, row.shape[0], row.shape[0])
+        ptr, column, edge = (row.new_empty(size, dtype=torch.int32) for size in sizes)
+        dead = kernels.build_csr(*dense(row, col), cols, ptr, column, edge)
+        if not (dead and checked_for):
+            return ptr, column, edge
+    if checked_for:
+        _check_range(row, rows, checked_for)
+        _check_range(col, cols, checked_for)
+    live = _live(row, col, rows, cols)
+    key, order = torch.where(live, row, rows).int().sort(stable=True)
+    bounds = torch.arange(rows + 1, dtype=torch.int32, device=row.device)
+    ptr = torch.searchsorted(key, bounds, out_int32=True)
+    return ptr, torch.where(live, col, 0).int()[order], order.int()
+
+
+def build_pattern(row: Tensor, col: Tensor, rows: int, cols: int, checked_for: str = "") -> Pattern:
+    """The pattern of the edges (row, col), both [capacity] int64."""
+    if not exporting():
+        ptr, column, edge = _build_csr(row, col, rows, cols, checked_for)
+        return Csr(ptr, column, edge, cols)
+    # An exported program cannot raise our errors. Send a bad index where its runtime rejects it.
+    live, past = _live(row, col, rows, cols), 1 if checked_for else 0
+    return Coo(torch.where(live, row, rows + past), torch.where(live, col, cols + past), rows, cols)

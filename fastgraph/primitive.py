@@ -1,0 +1,74 @@
+"""Registers a back end's primitive as a torch op, so that `torch.compile` can trace through it."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import torch
+from torch import Tensor
+
+from .backends import kernels_for
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_LIBRARY = torch.library.Library("fastgraph", "DEF")
+
+
+class _ShapesOnly:
+    """The back end of fake tensors: outputs are allocated as usual, and nothing fills them."""
+
+    def __getattr__(self, name: str) -> Callable[..., None]:
+        return lambda *arguments: None
+
+
+SHAPES_ONLY = _ShapesOnly()
+
+
+def primitive(function: Callable[Concatenate[Any, P], R]) -> Callable[P, R]:
+    """Turn `function(kernels, ...)`, which allocates outputs and has them filled, into an op.
+
+    The op has no gradient of its own: an `autograd.Function` above it supplies one.
+    """
+    name = function.__name__.removeprefix("_")
+
+    def run(*arguments: Any) -> R:
+        first = arguments[0] if isinstance(arguments[0], Tensor) else arguments[0][0]
+        return function(kernels_for(first.device), *arguments)  # type: ignore[call-arg]
+
+    signature = inspect.signature(function)
+    run.__signature__ = signature.replace(  # type: ignore[attr-defined]
+        parameters=list(signature.parameters.values())[1:]
+    )
+    _LIBRARY.define(name + torch.library.infer_schema(run, mutates_args=()))
+    _LIBRARY.impl(name, run, "CompositeExplicitAutograd")
+    torch.library.register_fake(
+        f"fastgraph::{name}",
+        lambda *arguments: function(SHAPES_ONLY, *arguments),  # type: ignore[call-arg]
+        lib=_LIBRARY,
+    )
+    return getattr(torch.ops.fastgraph, name).default
+
+
+def dense(*tensors: Tensor | None) -> list[Any]:
+    """The tensors in the contiguous layout that kernels take."""
+    return [t if t is None else t.contiguous() for t in tensors]
+
+
+def differentiate(
+    reference: Callable[..., Sequence[Tensor | None]],
+    inputs: Sequence[Tensor | None],
+    grads: Sequence[Tensor | None],
+) -> list[Tensor | None]:
+    """The gradients of `inputs` through `reference`, in a form that can be differentiated again."""
+    present = [i for i, t in enumerate(inputs) if t is not None]
+    used = [i for i, g in enumerate(grads) if g is not None]
+
+    def call(*tensors: Tensor) -> list[Tensor | None]:
+        given = dict(zip(present, tensors, strict=True))
+        outputs = reference(*(given.get(i) for i in range(len(inputs))))
+        return [outputs[i] for i in used]
+
+    pull = torch.func.vjp(call, *(inputs[i] for i in present))[1]
+    found = dict(zip(present, pull([grads[i] for i in used]), strict=True))
+    return [found.get(i) for i in range(len(inputs))]

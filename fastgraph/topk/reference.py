@@ -1,0 +1,61 @@
+"""Top-k in plain torch. `csrc/topk/topk.h` says what it computes."""
+
+import torch
+from torch import Tensor
+
+from ..backends import exporting
+from ..sparse.reference import gather
+
+_CHUNK = 1 << 24  # elements of the queries x candidates x features block held at once
+
+
+def _score(a: Tensor, b: Tensor, euclidean: bool) -> Tensor:
+    return (a - b).square().sum(-1) if euclidean else (a * b).sum(-1)
+
+
+def pair_scores(query: Tensor, base: Tensor, index: Tensor, euclidean: bool) -> Tensor:
+    """The differentiable scores [Q, k] of the pairs in `index`, with the padding's values."""
+    found = index >= 0
+    chosen = gather(base, torch.where(found, index, base.shape[0]).flatten())
+    asking = torch.where(found[..., None], query[:, None], 0)
+    score = _score(asking, chosen.view(asking.shape), euclidean)
+    finite = query.detach().isfinite().all(1, keepdim=True)
+    padding = torch.where(finite, torch.inf if euclidean else -torch.inf, torch.nan)
+    return torch.where(found, score, padding.to(score.dtype))
+
+
+def _choose(cost: Tensor, k: int) -> Tensor:
+    """The columns of each row's k lowest finite costs, ties to the lower column, padded with -1."""
+    cost = torch.where(cost.isfinite(), cost, torch.inf)
+    cost = torch.cat([cost, cost.new_full((cost.shape[0], k), torch.inf)], 1)
+    # ONNX has no stable sort, but its sort breaks ties by position all the same.
+    cost, order = cost.sort(1) if torch.onnx.is_in_onnx_export() else cost.sort(dim=1, stable=True)
+    return torch.where(cost[:, :k] < torch.inf, order[:, :k], -1)
+
+
+def select(
+    query: Tensor,
+    base: Tensor,
+    query_batch: Tensor | None,
+    base_batch: Tensor | None,
+    k: int,
+    euclidean: bool,
+    skip_self: bool,
+) -> Tensor:
+    """The indices [Q, k] of each query's best candidates in `base`."""
+    query, base = query.detach(), base.detach()
+    column = torch.arange(base.shape[0], device=base.device)
+
+    def rows(part: slice) -> Tensor:
+        score = _score(query[part, None], base, euclidean)
+        cost = score if euclidean else -score
+        if skip_self:
+            cost = cost.masked_fill(column[part, None] == column, torch.inf)
+        if query_batch is not None:
+            cost = cost.masked_fill(query_batch[part, None] != base_batch, torch.inf)
+        return _choose(cost, k)
+
+    if exporting() or torch.compiler.is_compiling():  # a loop would fix the number of points
+        return rows(slice(None))
+    chunk = max(_CHUNK // max(base.numel(), 1), 1)
+    return torch.cat([rows(slice(i, i + chunk)) for i in range(0, query.shape[0] or 1, chunk)])

@@ -1,0 +1,89 @@
+"""One suite for every back end: a test that takes `backend` runs once on each.
+
+By default those are the back ends that this machine runs natively. `--backend NAME` picks others.
+"""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import hypothesis
+import pytest
+import torch
+
+from fastgraph import backends
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=25,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+
+class Backend(NamedTuple):
+    name: str
+    device: str
+    emulated: bool  # GPU kernels run on the CPU, thousands of times slower: keep inputs tiny
+
+    @property
+    def dtypes(self):
+        """The types that this back end's own kernels compute in."""
+        if self.name in backends.GPU_BACKENDS:
+            return torch.float32, torch.float16, torch.bfloat16
+        return torch.float32, torch.float64
+
+
+def pytest_addoption(parser):
+    parser.addoption("--backend", action="append", choices=backends.BACKENDS)
+
+
+def pytest_generate_tests(metafunc):
+    if "backend" in metafunc.fixturenames:
+        native = backends.CPU_BACKENDS + (
+            backends.GPU_BACKENDS if torch.cuda.is_available() else ()
+        )
+        names = metafunc.config.getoption("backend") or [
+            name for name in (*native, "reference") if backends.why_missing(name) is None
+        ]
+        metafunc.parametrize("backend", names, indirect=True)
+
+
+@pytest.fixture
+def backend(request, monkeypatch):
+    name = request.param
+    monkeypatch.setenv("FASTGRAPH_BACKEND", name)
+    for_gpu = name in backends.GPU_BACKENDS
+    device = "cuda" if for_gpu and torch.cuda.is_available() else "cpu"
+    return Backend(name, device, for_gpu and device == "cpu")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def unwritten_is_nan(monkeypatch):
+    """Fills each output with NaN or a huge index first, so that a value left unwritten fails."""
+
+    def poisoned(allocate):
+        def call(*args, **kwargs):
+            out = allocate(*args, **kwargs)
+            return out.fill_(torch.nan if out.is_floating_point() else torch.iinfo(out.dtype).max)
+
+        return call
+
+    monkeypatch.setattr(torch.Tensor, "new_empty", poisoned(torch.Tensor.new_empty))
+    monkeypatch.setattr(torch, "empty_like", poisoned(torch.empty_like))
+
+
+@pytest.fixture
+def data_folder():
+    """The real recordings and graphs, which are no part of the project."""
+    if not os.environ.get("FASTGRAPH_DATA"):
+        pytest.skip("FASTGRAPH_DATA is not set")
+    return Path(os.environ["FASTGRAPH_DATA"])
