@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from ..backends import exporting
 from ..graph import Coo
 
 
@@ -17,8 +18,11 @@ def _spread(index: Tensor, values: Tensor) -> Tensor:
 
 def sum_rows(values: Tensor, row: Tensor, rows: int) -> Tensor:
     """The sum of each row's `values` [capacity, ...]."""
-    out = values.new_zeros(rows + 1, *values.shape[1:])
-    return out.scatter_add(0, _spread(row, values), values)[:rows]
+    # Added one by one, a hub's terms would lose digits that the kernels' partial sums keep.
+    has_double = (values.is_cpu or values.is_cuda) and not exporting()
+    terms = values.double() if has_double and values.is_floating_point() else values
+    out = terms.new_zeros(rows + 1, *values.shape[1:])
+    return out.scatter_add(0, _spread(row, values), terms)[:rows].to(values.dtype)
 
 
 def max_rows(values: Tensor, row: Tensor, rows: int) -> Tensor:
