@@ -7,9 +7,16 @@ from ..backends import exporting
 from ..graph import Coo
 
 
+def _wide(x: Tensor) -> Tensor:
+    """`x` in float64: added one by one, a hub's terms lose digits that partial sums would keep."""
+    has_double = (x.is_cpu or x.is_cuda) and not exporting()
+    return x.double() if has_double and x.is_floating_point() else x
+
+
 def gather(x: Tensor, index: Tensor) -> Tensor:
     """`x[index]`, with zeros for a dead slot, which points one past the end."""
-    return torch.cat([x, x.new_zeros(1, *x.shape[1:])]).index_select(0, index)
+    padded = torch.cat([x, x.new_zeros(1, *x.shape[1:])])
+    return (_wide(padded) if x.requires_grad else padded).index_select(0, index).to(x.dtype)
 
 
 def _spread(index: Tensor, values: Tensor) -> Tensor:
@@ -18,9 +25,7 @@ def _spread(index: Tensor, values: Tensor) -> Tensor:
 
 def sum_rows(values: Tensor, row: Tensor, rows: int) -> Tensor:
     """The sum of each row's `values` [capacity, ...]."""
-    # Added one by one, a hub's terms would lose digits that the kernels' partial sums keep.
-    has_double = (values.is_cpu or values.is_cuda) and not exporting()
-    terms = values.double() if has_double and values.is_floating_point() else values
+    terms = _wide(values)
     out = terms.new_zeros(rows + 1, *values.shape[1:])
     return out.scatter_add(0, _spread(row, values), terms)[:rows].to(values.dtype)
 
