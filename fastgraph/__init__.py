@@ -5,14 +5,19 @@ from .backends import backend
 from .chebyshev import chebyshev_basis
 from .gat import gat_attention, gatv2_attention
 from .graph import Graph
+from .neighbors import knn, knn_graph
+from .swap import accelerate
 from .topk import topk_graph, topk_neighbors
 
 __all__ = [
     "Graph",
+    "accelerate",
     "backend",
     "chebyshev_basis",
     "gat_attention",
     "gatv2_attention",
+    "knn",
+    "knn_graph",
     "nn",
     "topk_graph",
     "topk_neighbors",

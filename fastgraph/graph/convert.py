@@ -6,13 +6,17 @@ import torch
 from torch import Tensor
 
 
-def read_sparse(matrix: Any) -> tuple[Tensor, Tensor, tuple[int, int]]:
-    """The indices [2, E], float values [E] and shape of a two-dimensional sparse matrix."""
-    is_torch = isinstance(matrix, Tensor) and matrix.layout != torch.strided
+def is_sparse(x: Tensor) -> bool:
+    return x.layout != torch.strided
+
+
+def read_sparse(op: str, matrix: Any) -> tuple[Tensor, Tensor, tuple[int, int]]:
+    """The indices [2, E], float values [E, ...] and shape of a sparse matrix."""
+    is_torch = isinstance(matrix, Tensor) and is_sparse(matrix)
     if not (is_torch or hasattr(matrix, "tocoo")):
-        raise TypeError(f"Graph.from_sparse: expected a sparse matrix, got {type(matrix).__name__}")
-    if len(matrix.shape) != 2:
-        raise ValueError(f"Graph.from_sparse: expected 2 dimensions, got {list(matrix.shape)}")
+        raise TypeError(f"{op}: expected a sparse matrix, got {type(matrix).__name__}")
+    if len(matrix.shape) - (matrix.dense_dim() if is_torch else 0) != 2:
+        raise ValueError(f"{op}: a sparse matrix must have 2 dimensions, got {list(matrix.shape)}")
     if is_torch:
         entries = matrix.to_sparse_coo().coalesce()
         index, values = entries.indices(), entries.values()
@@ -30,8 +34,9 @@ def to_torch(
 ) -> Tensor:
     if weight is None:
         weight = torch.ones(edge_index.shape[1], device=edge_index.device)
-    matrix = torch.sparse_coo_tensor(edge_index, weight, size, check_invariants=False).coalesce()
-    return matrix.to_sparse(layout=layout)
+    shape = (*size, *weight.shape[1:])
+    matrix = torch.sparse_coo_tensor(edge_index, weight, shape, check_invariants=False).coalesce()
+    return matrix if layout == torch.sparse_coo else matrix.to_sparse(layout=layout)
 
 
 def to_scipy(edge_index: Tensor, weight: Tensor | None, size: tuple[int, int]) -> Any:

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..backends import use_reference
+from ..backends import exporting, use_reference
 from ..checks import check_count, check_floats, check_integers
 from . import convert
-from .pattern import Csr, Pattern, build_pattern
+from .pattern import Coo, Csr, Pattern, build_pattern
 
 
 class Graph:
@@ -29,6 +29,7 @@ class Graph:
     slot_weight: Tensor | None  # [capacity]
     padded: bool  # whether slots may be dead
     batch: Tensor | None  # [N]: each node's graph, where `topk_graph` was given several
+    _given: Coo | None  # the caller's own indices, in a graph made for one call
 
     def __init__(
         self,
@@ -40,7 +41,10 @@ class Graph:
             check_integers("Graph", "edge_index", edge_index, (2, "E"))
             num_nodes = max(int(edge_index.max()) + 1, 0) if edge_index.numel() else 0
         size = num_nodes if isinstance(num_nodes, (tuple, list)) else (num_nodes, num_nodes)
+        if len(size) != 2:
+            raise ValueError(f"Graph: num_nodes must be a number or a pair, got {num_nodes}")
         self._read("Graph", edge_index, size, True)
+        self._given = None  # the caller may change them
         if weight is not None:
             self.slot_weight = _reusable(self.weights("Graph", weight))
 
@@ -50,6 +54,8 @@ class Graph:
         check_count(op, "the number of edges", edge_index.shape[1])
         source, target = edge_index.long().unbind()
         self._build(source, target, (sources, targets), op, both)
+        if not exporting():
+            self._given = Coo(target, source, targets, sources)
 
     def _build(
         self, source: Tensor, target: Tensor, size: tuple[int, int], checked_for: str, both: bool
@@ -63,7 +69,7 @@ class Graph:
             self.outgoing = self.incoming.t()
         elif both:
             self.outgoing = build_pattern(source, target, size[0], size[1])
-        self.slot_weight, self.padded, self.batch = None, not checked_for, None
+        self.slot_weight, self.padded, self.batch, self._given = None, not checked_for, None, None
 
     @staticmethod
     def from_slots(
@@ -85,7 +91,7 @@ class Graph:
     ) -> "Graph":
         graph = object.__new__(Graph)
         graph.incoming, graph.outgoing, graph.slot_weight = incoming, outgoing, weight
-        graph.padded, graph.batch = self.padded, self.batch
+        graph.padded, graph.batch, graph._given = self.padded, self.batch, None
         return graph
 
     # What users read
@@ -128,7 +134,9 @@ class Graph:
 
     def t(self) -> "Graph":
         """The graph with every edge reversed."""
-        return self._replace(self._transposed(), self.incoming, self.slot_weight)
+        graph = self._replace(self._transposed(), self.incoming, self.slot_weight)
+        graph._given = None if self._given is None else self._given.t()
+        return graph
 
     def to(self, device: torch.device | str) -> "Graph":
         """The graph on another device."""
@@ -140,7 +148,7 @@ class Graph:
     @staticmethod
     def from_sparse(matrix: Any) -> "Graph":
         """The graph of a torch or scipy sparse matrix. Entry (i, j) is an edge from i to j."""
-        return Graph(*convert.read_sparse(matrix))
+        return Graph(*convert.read_sparse("Graph.from_sparse", matrix))
 
     def to_sparse(self, layout: torch.layout = torch.sparse_coo) -> Tensor:
         """The [sources, targets] torch sparse matrix. Duplicate edges are summed."""
@@ -160,6 +168,33 @@ class Graph:
     @property
     def capacity(self) -> int:
         return self.incoming.col.shape[0]
+
+    def snapshot(self, weight: Tensor | None) -> "Graph":
+        """The graph with a copy of `weight` [capacity], fit to be kept beyond this call."""
+        if _in_inference_mode():
+            with torch.inference_mode(False):
+                return self.snapshot(weight)
+        weight = None if weight is None else weight.clone()
+        return self._replace(self.incoming, self._transposed(), weight)
+
+    def slots(self) -> Coo:
+        """Each slot's target (`row`) and source (`col`).
+
+        Use a pattern too: its builder checks the indices, and a compiler deletes an unused one.
+        """
+        return self.incoming.coo() if self._given is None else self._given
+
+    def incidence(self) -> "Graph":
+        """The graph from each slot to its edge's target, which sums values held per edge."""
+        edges, incoming, capacity = self.slots(), self.incoming, self.capacity
+        slot = torch.arange(capacity, device=self.device)
+        if not isinstance(incoming, Csr):
+            by_target = Coo(edges.row, slot, edges.rows, capacity)
+            return self._replace(by_target, by_target.t(), None)
+        by_slot = build_pattern(slot, edges.row, capacity, edges.rows)
+        return self._replace(
+            Csr(incoming.ptr, incoming.edge, incoming.edge, capacity), by_slot, None
+        )
 
     def live(self) -> Tensor:
         """[capacity] bool: which slots hold an edge."""

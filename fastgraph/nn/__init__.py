@@ -1,7 +1,22 @@
 """Layers with PyG's arguments, `state_dict` and results."""
 
 from .cheb_conv import ChebConv
+from .edge_conv import DynamicEdgeConv, EdgeConv
 from .gat_conv import GATConv
+from .gatv2_conv import GATv2Conv
+from .gcn_conv import GCNConv
+from .gin_conv import GINConv
 from .linear import Linear
+from .sage_conv import SAGEConv
 
-__all__ = ["ChebConv", "GATConv", "Linear"]
+__all__ = [
+    "ChebConv",
+    "DynamicEdgeConv",
+    "EdgeConv",
+    "GATConv",
+    "GATv2Conv",
+    "GCNConv",
+    "GINConv",
+    "Linear",
+    "SAGEConv",
+]

@@ -1,15 +1,27 @@
 """The Chebyshev spectral convolution."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from ..chebyshev import chebyshev_conv, check_options
-from ..graph import GraphLike
-from .linear import Linear
+from ..chebyshev.op import _prepare, _terms
+from ..checks import check_floats
+from ..graph import Graph, GraphLike
+from ..graph.convert import is_sparse
+from ..linear import linear_sum
+from .layer import Layer, edge_weights
+from .linear import projection, weight_of
 
 
-class ChebConv(torch.nn.Module):
-    """Σₖ Tₖ(2L/λ - I) x Wₖ over K terms: [..., N, in] to [..., N, out]."""
+class ChebConv(Layer):
+    """Σₖ Tₖ(2L/λ - I) x Wₖ over K terms: [..., N, in] to [..., N, out].
+
+    The arguments are those of PyG's `ChebConv`, and `chebyshev_basis`'s `symmetrize` and `degree`.
+    """
+
+    bias: Tensor | None
 
     def __init__(
         self,
@@ -21,15 +33,17 @@ class ChebConv(torch.nn.Module):
         *,
         symmetrize: str | None = None,
         degree: str = "out",
+        **kwargs: Any,
     ) -> None:
-        super().__init__()
+        super().__init__(**kwargs)
         check_options("ChebConv", K, symmetrize, normalization, degree)
         self.in_channels, self.out_channels = in_channels, out_channels
         self.normalization, self.symmetrize, self.degree = normalization, symmetrize, degree
-        self.lins = torch.nn.ModuleList(Linear(in_channels, out_channels, False) for _ in range(K))
-        self.bias = torch.nn.Parameter(torch.zeros(out_channels)) if bias else None
-        for lin in self.lins:
-            torch.nn.init.xavier_uniform_(lin.weight)
+        self.lins = torch.nn.ModuleList(
+            projection("ChebConv", in_channels, out_channels, bias=False) for _ in range(K)
+        )
+        self._add_bias(bias, out_channels)
+        self.reset_parameters()
 
     def forward(
         self,
@@ -39,15 +53,30 @@ class ChebConv(torch.nn.Module):
         batch: Tensor | None = None,
         lambda_max: Tensor | float | None = None,
     ) -> Tensor:
-        return chebyshev_conv(
-            x,
-            edge_index,
-            [lin.weight for lin in self.lins],
-            self.bias,
-            self.symmetrize,
-            edge_weight=edge_weight,
-            normalization=self.normalization,
-            degree=self.degree,
-            lambda_max=lambda_max,
-            batch=batch,
-        )
+        op, bias = "ChebConv", self.bias
+        check_floats(op, "x", x)
+        if isinstance(edge_index, Tensor) and is_sparse(edge_index):
+            edges, values, size = self._unpack(op, edge_index)
+            edge_index, edge_weight = (
+                Graph(edges, None, size),
+                edge_weights(op, values, edge_weight),
+            )
+        weights = [weight_of(lin, x) for lin in self.lins]
+        options: dict[str, Any] = {
+            "edge_weight": edge_weight,
+            "batch": batch,
+            "normalization": self.normalization,
+            "degree": self.degree,
+            "lambda_max": lambda_max,
+        }
+        if self.reverse:  # PyG normalises as before and turns the messages round, which gives Lᵀ
+            nodes, laplacian, batch = _prepare(op, x, edge_index, **options)
+            terms = _terms(laplacian.t(), nodes, len(weights), self.symmetrize, batch)
+            out = linear_sum(terms, weights, bias).reshape(*x.shape[:-1], self.out_channels)
+        else:
+            out = chebyshev_conv(x, edge_index, weights, bias, self.symmetrize, **options)
+        return out if bias is None else out.to(bias.dtype)  # PyG's type under autocast
+
+    def __repr__(self) -> str:
+        sizes = f"{self.in_channels}, {self.out_channels}, K={len(self.lins)}"
+        return f"{type(self).__name__}({sizes}, normalization={self.normalization})"

@@ -1,0 +1,116 @@
+"""Nearest neighbours as an `edge_index`, with the signatures of PyG's `knn` and `knn_graph`."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .backends import exporting
+from .checks import check_count, check_floats, check_option
+from .topk import find_neighbors
+from .topk.op import owners
+
+
+def _eager() -> bool:
+    return not (torch.compiler.is_compiling() or exporting())
+
+
+def nearest(
+    op: str,
+    x: Tensor,
+    y: Any,
+    k: int,
+    batch_x: Tensor | None,
+    batch_y: Tensor | None,
+    metric: str,
+    skip_self: bool = False,
+) -> Tensor:
+    """[queries, at most k]: the rows of `x` nearest to each row of `y`, padded with -1."""
+    check_floats(op, "x", x)
+    check_floats(op, "the queries", y, like=x)
+    k = check_count(op, "k", k)
+    if _eager() and x.dim() > 1:  # the rest would be padding
+        k = min(k, max(x.shape[-2] - skip_self, 0))
+    if x is y and batch_x is batch_y:
+        return find_neighbors(op, x.detach(), None, k, metric, batch_x, None, skip_self).index
+    return find_neighbors(op, y.detach(), x.detach(), k, metric, batch_y, batch_x).index
+
+
+def _points(x: Tensor) -> Tensor:
+    return x[:, None] if isinstance(x, Tensor) and x.dim() == 1 else x
+
+
+def _metric(
+    op: str, cosine: bool, metric: str | None, num_workers: int, batch_size: int | None
+) -> str:
+    """Checks the options. Neither of PyG's two hints on speed can change a result."""
+    check_count(op, "num_workers", num_workers)
+    if batch_size is not None:
+        check_count(op, "batch_size", batch_size)
+    if cosine:
+        check_option(op, "metric, with cosine=True,", metric, (None, "cosine"))
+    return "cosine" if cosine else metric or "euclidean"
+
+
+def _edges(index: Tensor, query_row: int) -> Tensor:
+    """[2, E], without the padding, and with the queries in `query_row`."""
+    rows = [owners(index), index.flatten()]
+    edges = torch.stack(rows[::-1] if query_row else rows)
+    if _eager() and not bool((index[:, -1:] < 0).any()):
+        return edges
+    return edges.index_select(1, (rows[1] >= 0).nonzero().squeeze(1))
+
+
+def knn(
+    x: Tensor,
+    y: Tensor,
+    k: int,
+    batch_x: Tensor | None = None,
+    batch_y: Tensor | None = None,
+    cosine: bool = False,
+    num_workers: int = 1,
+    batch_size: int | None = None,
+    *,
+    metric: str | None = None,
+) -> Tensor:
+    """For each row of `y` [M, D], the k nearest rows of `x` [N, D], exactly.
+
+    Args:
+        x, y: The candidates and the queries.
+        k: Any number. A query with fewer candidates gets fewer edges.
+        batch_x, batch_y: [N] and [M], each point's graph, in any order.
+        cosine: Short for `metric="cosine"`.
+        num_workers, batch_size: PyG's hints, not needed: the search runs on torch's threads.
+        metric: "euclidean", the default, "cosine" or "dot".
+
+    Returns:
+        [2, E] int64: indices into `y`, then into `x`. Best first, with ties to the lower index.
+    """
+    metric = _metric("knn", cosine, metric, num_workers, batch_size)
+    return _edges(nearest("knn", _points(x), _points(y), k, batch_x, batch_y, metric), 0)
+
+
+def knn_graph(
+    x: Tensor,
+    k: int,
+    batch: Tensor | None = None,
+    loop: bool = False,
+    flow: str = "source_to_target",
+    cosine: bool = False,
+    num_workers: int = 1,
+    batch_size: int | None = None,
+    *,
+    metric: str | None = None,
+) -> Tensor:
+    """The `edge_index` [2, E] in which each point of `x` [N, D] hears from its k nearest points.
+
+    The neighbours are in row 0, or in row 1 if `flow` is "target_to_source". With `loop`, a point
+    is a candidate for itself. The other arguments are as for `knn`.
+    """
+    op = "knn_graph"
+    check_option(op, "flow", flow, ("source_to_target", "target_to_source"))
+    metric, x = _metric(op, cosine, metric, num_workers, batch_size), _points(x)
+    if isinstance(batch, Tensor) and isinstance(x, Tensor):
+        batch = batch.to(x.device)
+    index = nearest(op, x, x, k, batch, batch, metric, skip_self=not loop)
+    return _edges(index, 1 if flow == "source_to_target" else 0)

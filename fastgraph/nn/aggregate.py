@@ -1,0 +1,78 @@
+"""Sums, means and extremes over each node's neighbours, or over its edges."""
+
+import torch
+from torch import Tensor
+
+from ..backends import accumulator
+from ..graph import Csr, Graph
+from ..sparse import Operator, clenshaw, make_operator, row_max, row_sum, step
+from ..sparse.layout import fold, unfold
+
+LINEAR = ("add", "sum", "mean")
+AGGREGATIONS = (*LINEAR, "max", "min")
+
+
+def neighbor_counts(adjacency: Operator, like: Tensor) -> Tensor:
+    """[rows]: the number of edges in each row, in the accumulator type of `like`."""
+    dtype, pattern = accumulator(like.dtype), adjacency.pattern
+    if isinstance(pattern, Csr) and not adjacency.skip_loops:
+        return pattern.ptr.diff().to(dtype)
+    return step(adjacency.with_factors(), like.new_ones(pattern.cols, 1, dtype=dtype)).squeeze(1)
+
+
+def weighted_degrees(adjacency: Operator, like: Tensor) -> Tensor:
+    """[rows]: sums of absolute weights. Unlike `abs`, a weight of zero keeps its gradient."""
+    weight = adjacency.weight
+    if weight is None:
+        return neighbor_counts(adjacency, like)
+    return row_sum(adjacency.with_factors(torch.where(weight < 0, -weight, weight)), like)
+
+
+def neighborhoods(op: str, graph: Graph, x: Tensor, values: Tensor | None, aggr: str) -> Operator:
+    """The matrix that `aggregate` takes. The `values` of a sparse matrix weight the messages."""
+    weight = None if values is None else graph.weights(op, values)
+    if weight is not None and aggr not in LINEAR and (weight.requires_grad or (weight != 1).any()):
+        raise ValueError(f"{op}: aggr={aggr!r} needs a sparse matrix whose values are constant 1s")
+    adjacency = make_operator(graph, x, weight)
+    if aggr != "mean":
+        return adjacency
+    share = neighbor_counts(adjacency, x).clamp_min(1).reciprocal()
+    return adjacency.with_factors(adjacency.weight, share)
+
+
+def aggregate(
+    adjacency: Operator, x: Tensor, aggr: str = "sum", plus: Tensor | None = None
+) -> Tensor:
+    """[..., rows, F] for `x` [..., cols, F], with `plus` added. An empty row gives 0."""
+    if aggr in LINEAR:
+        addend = None if plus is None else fold(plus.to(x.dtype))
+        return unfold(clenshaw(adjacency, [addend, fold(x)]), x)
+    out = row_max(adjacency, fold(x)) if aggr == "max" else -row_max(adjacency, -fold(x))
+    return unfold(out, x) if plus is None else unfold(out, x) + plus
+
+
+def multiply(adjacency: Operator, x: Tensor) -> Tensor:
+    """Each row's product, as a sum of logarithms. An empty row gives 1."""
+    exact = x.to(accumulator(x.dtype))
+    zero = exact == 0
+    terms = [exact.masked_fill(zero, 1).abs().log(), exact < 0, zero, exact * zero]
+    logs, negatives, zeros, vanished = aggregate(adjacency, torch.stack(terms).to(exact.dtype))
+    # A lone zero stays a factor, because it alone has a gradient.
+    factor = torch.where(zeros == 0, 1, vanished * (zeros == 1))
+    return (logs.exp() * (1 - 2 * (negatives.detach() % 2)) * factor).to(x.dtype)
+
+
+def sum_of_ends(
+    source: Tensor, target: Tensor, at_source: Tensor, at_target: Tensor, plus: Tensor | None = None
+) -> Tensor:
+    """at_source[source] + at_target[target] + plus, [..., E, F], written in one pass.
+
+    An index out of range adds nothing. The gradient is a row sum, and so is repeatable.
+    """
+    sources, targets, edges = at_source.shape[-2], at_target.shape[-2], source.shape[0]
+    slot = torch.arange(edges, device=source.device)
+    live = (source >= 0) & (source < sources) & (target >= 0) & (target < targets)
+    ends = torch.where(live, torch.stack([source, target + sources]), -1).flatten()
+    incidence = Graph.from_slots(ends, torch.cat([slot, slot]), (sources + targets, edges))
+    nodes = torch.cat([at_source, at_target], -2)
+    return aggregate(make_operator(incidence, nodes), nodes, plus=plus)

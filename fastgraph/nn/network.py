@@ -1,0 +1,64 @@
+"""What a layer may assume of the network that a user hands it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor, nn
+
+from .linear import Linear
+
+Network = Callable[[Tensor], Tensor]
+
+_LINEARS = (nn.Linear, Linear)
+_ROW_BY_ROW = (
+    *_LINEARS,
+    *(nn.Identity, nn.ReLU, nn.LeakyReLU, nn.PReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid),
+    *(nn.Dropout, nn.LayerNorm),
+)
+
+
+def reset(network: Any) -> None:
+    """As in PyG: a module resets itself, or else its children do."""
+    if hasattr(network, "reset_parameters"):
+        network.reset_parameters()
+    elif isinstance(network, nn.Module):
+        for child in network.children():
+            reset(child)
+
+
+def _is_plain(module: Any, kinds: tuple[type, ...]) -> bool:
+    """Whether `module` does just what one of these classes does: no subclass, and no hook."""
+    return type(module) in kinds and not (
+        module._forward_pre_hooks
+        or module._forward_hooks
+        or module._backward_pre_hooks
+        or module._backward_hooks
+    )
+
+
+def _stages(network: Network) -> list[Any]:
+    return list(network) if _is_plain(network, (nn.Sequential,)) else [network]  # type: ignore[call-overload]
+
+
+def first_linear(network: Network) -> nn.Linear | None:
+    """The dense layer that `network` starts with, which can then run before the edges do."""
+    stages = _stages(network)
+    return stages[0] if stages and _is_plain(stages[0], _LINEARS) else None
+
+
+def after_first_linear(network: Network, x: Tensor) -> Tensor:
+    """The rest of a network that has a `first_linear`."""
+    for stage in _stages(network)[1:]:
+        x = stage(x)
+    return x
+
+
+def is_row_by_row(network: Network) -> bool:
+    """Whether no row of the input can affect another, as it does in a batch norm that trains."""
+    return all(
+        _is_plain(stage, _ROW_BY_ROW)
+        or (
+            _is_plain(stage, (nn.BatchNorm1d,)) and not stage.training and stage.track_running_stats
+        )
+        for stage in _stages(network)
+    )
