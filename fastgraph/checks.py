@@ -16,6 +16,18 @@ _FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 _INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 
 
+def _holds(condition: Any) -> bool:
+    """`condition` on sizes. Where a compiler cannot know them, the compiled code asserts it."""
+    if not torch.compiler.is_compiling():
+        return condition
+    from torch.fx.experimental.symbolic_shapes import guard_or_true  # slow, and loaded by now
+
+    if not guard_or_true(condition):
+        return False
+    torch._check(condition)
+    return True
+
+
 def _check_tensor(
     op: str, name: str, x: Any, kind: str, dtypes: Sequence[torch.dtype], like: Tensor | None
 ) -> None:
@@ -33,7 +45,8 @@ def _check_shape(op: str, name: str, x: Tensor, shape: Sequence[int | str] | Non
     if shape is None:
         return
     if x.dim() != len(shape) or any(
-        not isinstance(want, str) and want != got for want, got in zip(shape, x.shape, strict=True)
+        not isinstance(want, str) and not _holds(want == got)
+        for want, got in zip(shape, x.shape, strict=True)
     ):
         wanted = ", ".join(str(size) for size in shape)
         raise ValueError(f"{op}: {name} must have shape [{wanted}], got {list(x.shape)}")
@@ -62,7 +75,9 @@ def check_count(op: str, name: str, value: Any, least: int = 0) -> int:
             value = operator.index(value)
         except TypeError:
             raise ValueError(f"{op}: {name} must be an integer, got {value!r}") from None
-    if not exporting() and not least <= value <= MAX_SIZE:  # export keeps sizes unbounded
+    if exporting():  # export keeps sizes unbounded
+        return value
+    if not _holds((least <= value) & (value <= MAX_SIZE)):
         raise ValueError(f"{op}: {name} must be between {least} and {MAX_SIZE}, got {value}")
     return value
 
@@ -71,6 +86,11 @@ def check_option(op: str, name: str, value: Any, options: Sequence[Any]) -> None
     if value not in options:
         listed = ", ".join(repr(option) for option in options)
         raise ValueError(f"{op}: {name} must be one of {listed}, got {value!r}")
+
+
+def is_eager() -> bool:
+    """Whether this call is only run, not recorded, so that it may branch on values and sizes."""
+    return not (torch.compiler.is_compiling() or exporting())
 
 
 def can_wait(x: Tensor) -> bool:

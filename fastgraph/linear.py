@@ -12,7 +12,7 @@ from torch import Tensor
 
 from .backends import backward_by_reference, on_gpu_kernels, use_reference
 from .checks import check_floats
-from .primitive import primitive
+from .primitive import distinct, primitive
 
 
 def _plain(left: Sequence[Tensor], right: Sequence[Tensor], bias: Tensor | None) -> Tensor:
@@ -83,7 +83,7 @@ def _apply(xs: Sequence[Tensor], weights: Sequence[Tensor], bias: Tensor | None)
     if autocast or x.element_size() == 2 or on_gpu_kernels(x) or use_reference(x):
         outs = _project(_plain, xs, [w.t() for w in weights], bias)
     else:
-        outs = list(_Linear.apply(len(xs), bias, *xs, *weights))
+        outs = list(_Linear.apply(len(xs), bias, *distinct(*xs, *weights)))
     return outs if x.dim() == 2 else [out.reshape(*lead, out.shape[1]) for out in outs]
 
 

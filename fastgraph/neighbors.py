@@ -5,14 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .backends import exporting
-from .checks import check_count, check_floats, check_option
+from .checks import check_count, check_floats, check_option, is_eager
 from .topk import find_neighbors
 from .topk.op import owners
-
-
-def _eager() -> bool:
-    return not (torch.compiler.is_compiling() or exporting())
 
 
 def nearest(
@@ -29,7 +24,7 @@ def nearest(
     check_floats(op, "x", x)
     check_floats(op, "the queries", y, like=x)
     k = check_count(op, "k", k)
-    if _eager() and x.dim() > 1:  # the rest would be padding
+    if is_eager() and x.dim() > 1:  # the rest would be padding
         k = min(k, max(x.shape[-2] - skip_self, 0))
     if x is y and batch_x is batch_y:
         return find_neighbors(op, x.detach(), None, k, metric, batch_x, None, skip_self).index
@@ -56,7 +51,7 @@ def _edges(index: Tensor, query_row: int) -> Tensor:
     """[2, E], without the padding, and with the queries in `query_row`."""
     rows = [owners(index), index.flatten()]
     edges = torch.stack(rows[::-1] if query_row else rows)
-    if _eager() and not bool((index[:, -1:] < 0).any()):
+    if is_eager() and not bool((index[:, -1:] < 0).any()):
         return edges
     return edges.index_select(1, (rows[1] >= 0).nonzero().squeeze(1))
 

@@ -55,6 +55,16 @@ def dense(*tensors: Tensor | None) -> list[Any]:
     return [t if t is None else t.contiguous() for t in tensors]
 
 
+def distinct(*arguments: Any) -> Sequence[Any]:
+    """The arguments of an `autograd.Function`, which `torch.compile` wants no tensor twice in."""
+    if not torch.compiler.is_compiling():
+        return arguments
+    return [
+        x.view_as(x) if isinstance(x, Tensor) and any(x is y for y in arguments[:i]) else x
+        for i, x in enumerate(arguments)
+    ]
+
+
 def differentiate(
     reference: Callable[..., Sequence[Tensor | None]],
     inputs: Sequence[Tensor | None],

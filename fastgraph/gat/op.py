@@ -8,6 +8,7 @@ from torch import Tensor
 from ..backends import accumulator, stored
 from ..checks import check_floats
 from ..graph import Coo, Graph, GraphLike, as_graph
+from ..primitive import distinct
 from . import reference
 from .autograd import Attention
 from .terms import Options, Scores
@@ -35,7 +36,7 @@ def attend(op: str, value: Tensor, scores: Scores, graph: Graph, options: Option
     if isinstance(incoming, Coo):
         out, weights = reference.attention(incoming, value, scores, seed, options)
     else:
-        out, weights = Attention.apply(incoming, outgoing, options, seed, value, *scores)
+        out, weights = Attention.apply(incoming, outgoing, options, seed, *distinct(value, *scores))
     if not options.return_weights:
         return out.to(dtype)
     edges = reference.with_loops(incoming.coo()) if options.self_loops else incoming.coo()

@@ -1,12 +1,14 @@
 """The `Graph` class."""
 
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils import _pytree as pytree
 
-from ..backends import exporting, use_reference
-from ..checks import check_count, check_floats, check_integers
+from ..backends import use_reference
+from ..checks import check_count, check_floats, check_integers, is_eager
 from . import convert
 from .pattern import Coo, Csr, Pattern, build_pattern
 
@@ -54,7 +56,7 @@ class Graph:
         check_count(op, "the number of edges", edge_index.shape[1])
         source, target = edge_index.long().unbind()
         self._build(source, target, (sources, targets), op, both)
-        if not exporting():
+        if is_eager():  # a compiler deletes the builder, and so its check, if nothing reads it
             self._given = Coo(target, source, targets, sources)
 
     def _build(
@@ -78,11 +80,15 @@ class Graph:
         size: tuple[int, int],
         weight: Tensor | None = None,
         batch: Tensor | None = None,
+        both: bool = True,
     ) -> "Graph":
-        """A graph from [capacity] int64 indices, in which -1 marks a dead slot. It never waits."""
+        """A graph from [capacity] int64 indices, without waiting. One out of range is a dead slot.
+
+        Without `both`, the outgoing edges are sorted only for a backward.
+        """
         check_count("Graph", "the number of edges", source.shape[0])
         graph = object.__new__(Graph)
-        graph._build(source, target, size, "", True)
+        graph._build(source, target, size, "", both or torch.is_grad_enabled())
         graph.slot_weight, graph.batch = _reusable(weight), _reusable(batch)
         return graph
 
@@ -130,7 +136,7 @@ class Graph:
     def with_weight(self, weight: Tensor | None) -> "Graph":
         """The same structure, not sorted again, with other weights [E] or none."""
         slots = None if weight is None else self.weights("Graph.with_weight", weight)
-        return self._replace(self.incoming, self.outgoing, slots)
+        return self._replace(self.incoming, self.outgoing, _reusable(slots))
 
     def t(self) -> "Graph":
         """The graph with every edge reversed."""
@@ -138,12 +144,22 @@ class Graph:
         graph._given = None if self._given is None else self._given.t()
         return graph
 
-    def to(self, device: torch.device | str) -> "Graph":
+    def to(self, device: torch.device | str, non_blocking: bool = False) -> "Graph":
         """The graph on another device."""
-        weight = None if self.slot_weight is None else self.slot_weight.to(device)
-        graph = self._replace(self.incoming.to(device), self._transposed().to(device), weight)
-        graph.batch = None if self.batch is None else self.batch.to(device)
-        return graph
+        if isinstance(device, torch.dtype):
+            raise TypeError(f"Graph.to: expected a device, got {device} (use with_weight)")
+        return self._map(lambda x: x.to(device, non_blocking=non_blocking))
+
+    def pin_memory(self) -> "Graph":
+        """The graph in pinned memory. A `DataLoader` with `pin_memory=True` calls this."""
+        return self._map(Tensor.pin_memory)
+
+    def _map(self, function: Callable[[Tensor], Tensor]) -> "Graph":
+        if _in_inference_mode():
+            with torch.inference_mode(False):
+                return self._map(function)
+        parts, form = _flatten(self)
+        return _unflatten(pytree.tree_map_only(Tensor, function, parts), form)
 
     @staticmethod
     def from_sparse(matrix: Any) -> "Graph":
@@ -178,27 +194,12 @@ class Graph:
         return self._replace(self.incoming, self._transposed(), weight)
 
     def slots(self) -> Coo:
-        """Each slot's target (`row`) and source (`col`).
-
-        Use a pattern too: its builder checks the indices, and a compiler deletes an unused one.
-        """
+        """Each slot's target (`row`) and source (`col`)."""
         return self.incoming.coo() if self._given is None else self._given
-
-    def incidence(self) -> "Graph":
-        """The graph from each slot to its edge's target, which sums values held per edge."""
-        edges, incoming, capacity = self.slots(), self.incoming, self.capacity
-        slot = torch.arange(capacity, device=self.device)
-        if not isinstance(incoming, Csr):
-            by_target = Coo(edges.row, slot, edges.rows, capacity)
-            return self._replace(by_target, by_target.t(), None)
-        by_slot = build_pattern(slot, edges.row, capacity, edges.rows)
-        return self._replace(
-            Csr(incoming.ptr, incoming.edge, incoming.edge, capacity), by_slot, None
-        )
 
     def live(self) -> Tensor:
         """[capacity] bool: which slots hold an edge."""
-        return self.incoming.coo().row < self.incoming.rows
+        return self.slots().row < self.incoming.rows
 
     def to_slots(self, op: str, name: str, values: Tensor) -> Tensor:
         """Values [E, ...] in the order of `edge_index`, spread over the slots: [capacity, ...]."""
@@ -230,6 +231,35 @@ class Graph:
 
 
 GraphLike = Graph | Tensor
+
+
+def _flatten(graph: Graph) -> tuple[list[Any], list[bool]]:
+    parts = [tuple(graph.incoming), tuple(graph._transposed()), graph.slot_weight, graph.batch]
+    return parts, [isinstance(graph.incoming, Csr), graph.padded]
+
+
+def _unflatten(parts: Iterable[Any], form: list[bool]) -> Graph:
+    graph, kind = object.__new__(Graph), Csr if form[0] else Coo
+    incoming, outgoing, graph.slot_weight, graph.batch = parts
+    graph.incoming, graph.outgoing = kind(*incoming), kind(*outgoing)
+    graph.padded, graph._given = form[1], None
+    return graph
+
+
+def _flatten_with_keys(graph: Graph) -> tuple[list[Any], list[bool]]:
+    parts, form = _flatten(graph)
+    keys = map(pytree.GetAttrKey, ("incoming", "outgoing", "slot_weight", "batch"))
+    return list(zip(keys, parts, strict=True)), form
+
+
+# So that a Graph can be an input of `torch.export` and of `torch.func`'s transforms.
+pytree.register_pytree_node(
+    Graph,
+    _flatten,
+    _unflatten,
+    serialized_type_name="fastgraph.Graph",
+    flatten_with_keys_fn=_flatten_with_keys,
+)
 
 
 def _in_inference_mode() -> bool:

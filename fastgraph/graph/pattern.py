@@ -28,9 +28,6 @@ class Coo(NamedTuple):
     def t(self) -> "Coo":
         return Coo(self.col, self.row, self.cols, self.rows)
 
-    def to(self, device: torch.device | str) -> "Coo":
-        return Coo(self.row.to(device), self.col.to(device), self.rows, self.cols)
-
 
 class Csr(NamedTuple):
     """Edges grouped by row, in their original order within a row. Dead slots follow `ptr[-1]`."""
@@ -50,9 +47,6 @@ class Csr(NamedTuple):
         row = starts.cumsum(0)[:-1]
         col = torch.where(row < self.rows, self.col.long(), self.cols)
         return Coo(row.scatter(0, edge, row), col.scatter(0, edge, col), self.rows, self.cols)
-
-    def to(self, device: torch.device | str) -> "Csr":
-        return Csr(self.ptr.to(device), self.col.to(device), self.edge.to(device), self.cols)
 
 
 Pattern = Csr | Coo
@@ -93,9 +87,15 @@ def _build_csr(
 
 def build_pattern(row: Tensor, col: Tensor, rows: int, cols: int, checked_for: str = "") -> Pattern:
     """The pattern of the edges (row, col), both [capacity] int64."""
-    if not exporting():
+    # Under `vmap` the indices of a neighbour search are batched, which the builder cannot take.
+    if not (exporting() or (torch._C._are_functorch_transforms_active() and not checked_for)):
         ptr, column, edge = _build_csr(row, col, rows, cols, checked_for)
         return Csr(ptr, column, edge, cols)
-    # An exported program cannot raise our errors. Send a bad index where its runtime rejects it.
-    live, past = _live(row, col, rows, cols), 1 if checked_for else 0
-    return Coo(torch.where(live, row, rows + past), torch.where(live, col, cols + past), rows, cols)
+    live = _live(row, col, rows, cols)
+    row, col = torch.where(live, row, rows), torch.where(live, col, cols)
+    if (
+        checked_for
+    ):  # an exported program cannot raise our errors, but rejects a gather out of range
+        row = torch.arange(rows, device=row.device).index_select(0, row)
+        col = torch.arange(cols, device=col.device).index_select(0, col)
+    return Coo(row, col, rows, cols)

@@ -51,7 +51,7 @@ def aggregate(
     return unfold(out, x) if plus is None else unfold(out, x) + plus
 
 
-def multiply(adjacency: Operator, x: Tensor) -> Tensor:
+def _multiply(adjacency: Operator, x: Tensor) -> Tensor:
     """Each row's product, as a sum of logarithms. An empty row gives 1."""
     exact = x.to(accumulator(x.dtype))
     zero = exact == 0
@@ -62,17 +62,25 @@ def multiply(adjacency: Operator, x: Tensor) -> Tensor:
     return (logs.exp() * (1 - 2 * (negatives.detach() % 2)) * factor).to(x.dtype)
 
 
+def reduce_edges(values: Tensor, node: Tensor, nodes: int, aggr: str) -> Tensor:
+    """[..., nodes, F]: `values` [..., E, F] reduced by `node` [E]. One out of range is left out."""
+    slot = torch.arange(node.shape[0], device=node.device)
+    incidence = Graph.from_slots(slot, node, (node.shape[0], nodes), both=False)
+    by_node = neighborhoods("", incidence, values, None, aggr)
+    return _multiply(by_node, values) if aggr == "mul" else aggregate(by_node, values, aggr)
+
+
 def sum_of_ends(
     source: Tensor, target: Tensor, at_source: Tensor, at_target: Tensor, plus: Tensor | None = None
 ) -> Tensor:
     """at_source[source] + at_target[target] + plus, [..., E, F], written in one pass.
 
-    An index out of range adds nothing. The gradient is a row sum, and so is repeatable.
+    A dead slot, whose source is out of range, adds nothing. The gradient is a repeatable row sum.
     """
     sources, targets, edges = at_source.shape[-2], at_target.shape[-2], source.shape[0]
     slot = torch.arange(edges, device=source.device)
-    live = (source >= 0) & (source < sources) & (target >= 0) & (target < targets)
-    ends = torch.where(live, torch.stack([source, target + sources]), -1).flatten()
-    incidence = Graph.from_slots(ends, torch.cat([slot, slot]), (sources + targets, edges))
+    slot = slot.masked_fill((source < 0) | (source >= sources), -1)
+    ends, slots = torch.cat([source, target + sources]), torch.cat([slot, slot])
+    incidence = Graph.from_slots(ends, slots, (sources + targets, edges), both=False)
     nodes = torch.cat([at_source, at_target], -2)
     return aggregate(make_operator(incidence, nodes), nodes, plus=plus)

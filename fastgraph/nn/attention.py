@@ -11,7 +11,7 @@ from ..gat import Options, Scores, attend
 from ..graph import Graph, GraphLike
 from ..graph.convert import to_torch
 from ..linear import linear
-from .aggregate import AGGREGATIONS, aggregate, multiply, neighborhoods
+from .aggregate import AGGREGATIONS, reduce_edges
 from .layer import Inputs, Layer, add_to
 from .linear import Linear, glorot_, projection, weight_of
 
@@ -102,11 +102,8 @@ class AttentionLayer(Layer):
             return features.new_full(shape, 1 if fill is None else fill)
         edges = graph.slots()
         node = edges.col if self.reverse else edges.row  # edge_index[1], whatever the flow
-        slot = torch.arange(graph.capacity, device=graph.device)
         dead = (edges.row == edges.col) | (edges.row == edges.rows)
-        incidence = Graph.from_slots(slot, node.masked_fill(dead, -1), (graph.capacity, shape[0]))
-        by_node = neighborhoods(op, incidence, features, None, fill)
-        return multiply(by_node, features) if fill == "mul" else aggregate(by_node, features, fill)
+        return reduce_edges(features, node.masked_fill(dead, -1), shape[0], fill)
 
     def _attend(
         self,

@@ -5,15 +5,26 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..backends import exporting
-from ..checks import check_count, check_floats, check_option
-from ..graph import Graph, GraphLike, as_graph
-from ..neighbors import nearest
+from ..backends import use_reference
+from ..checks import check_count, check_floats, check_option, is_eager
+from ..graph import GraphLike
 from ..linear import linear, linear_each
+from ..neighbors import nearest
 from ..topk.op import owners
-from .aggregate import AGGREGATIONS, aggregate, neighborhoods, sum_of_ends
+from .aggregate import AGGREGATIONS, reduce_edges, sum_of_ends
 from .layer import Features, Layer
 from .network import Network, after_first_linear, first_linear, is_row_by_row
+
+
+def _without_dead_slots(source: Tensor, target: Tensor, live: Tensor) -> tuple[Tensor, Tensor]:
+    # A compiled batch norm must know that it gets two rows, so keep two even of an empty graph.
+    pad = not is_eager() and live.shape[0] >= 2
+    if pad:
+        live = live | ((torch.arange(live.shape[0], device=live.device) < 2) & (live.sum() < 2))
+    kept = live.nonzero().squeeze(1)
+    if pad:
+        torch._check(kept.shape[0] >= 2)
+    return source.index_select(0, kept), target.index_select(0, kept)
 
 
 class _EdgeLayer(Layer):
@@ -24,12 +35,14 @@ class _EdgeLayer(Layer):
         self.nn = nn
         self.reset_parameters()
 
-    def _messages(self, op: str, graph: Graph, x_j: Tensor, x_i: Tensor) -> Tensor:
+    def _messages(
+        self, op: str, source: Tensor, target: Tensor, x_j: Tensor, x_i: Tensor
+    ) -> Tensor:
         """nn([x_i, x_j - x_i]) for each slot. Both forms are a sum of a term from each end."""
-        edges, first, width = graph.slots(), first_linear(self.nn), x_j.shape[-1]
+        first, width = first_linear(self.nn), x_j.shape[-1]
         if first is None:
             sent, own = torch.cat([torch.zeros_like(x_j), x_j], -1), torch.cat([x_i, -x_i], -1)
-            return self.nn(sum_of_ends(edges.col, edges.row, sent, own))
+            return self.nn(sum_of_ends(source, target, sent, own))
         if first.in_features != 2 * width:
             raise ValueError(f"{op}: nn must take {2 * width} features, got {first.in_features}")
         # The first dense layer runs once per node, not once per edge.
@@ -39,21 +52,21 @@ class _EdgeLayer(Layer):
             own, sent = linear_each(x_i, weights, first.bias)
         else:
             own, sent = linear(x_i, weights[0], first.bias), linear(x_j, weights[1])
-        return after_first_linear(self.nn, sum_of_ends(edges.col, edges.row, sent, own))
+        return after_first_linear(self.nn, sum_of_ends(source, target, sent, own))
 
-    def _convolve(self, op: str, graph: Graph, x_j: Tensor, x_i: Tensor | None) -> Tensor:
-        if x_i is None:
-            raise ValueError(f"{op}: x[1] must be a tensor, got None")
-        check_floats(op, "x[1]", x_i, (*x_j.shape[:-2], "N", x_j.shape[-1]))
-        if graph.padded:
+    def _convolve(
+        self, op: str, source: Tensor, target: Tensor, padded: bool, x_j: Tensor, x_i: Tensor
+    ) -> Tensor:
+        """If `padded`, a slot may be dead: its source is then out of range."""
+        if padded:
+            live = (source >= 0) & (source < x_j.shape[-2])
+            target = torch.where(live, target, -1)
             # Dead slots would spoil a batch norm. Dropping them waits for a GPU and hides a
             # size from a compiler, so there it is done only for a network that could mind.
-            free = x_j.is_cpu and not (torch.compiler.is_compiling() or exporting())
-            if free or not is_row_by_row(self.nn):
-                graph = as_graph(op, graph.edge_index, graph.size, x_j)
-        messages = self._messages(op, graph, x_j, x_i)
-        by_target = neighborhoods(op, graph.incidence(), messages, None, self.aggr)
-        return aggregate(by_target, messages, self.aggr)
+            if (x_j.is_cpu and is_eager() and not use_reference(x_j)) or not is_row_by_row(self.nn):
+                source, target = _without_dead_slots(source, target, live)
+        messages = self._messages(op, source, target, x_j, x_i)
+        return reduce_edges(messages, target, x_i.shape[-2], self.aggr)
 
 
 class EdgeConv(_EdgeLayer):
@@ -63,9 +76,14 @@ class EdgeConv(_EdgeLayer):
         super().__init__(nn, aggr, **kwargs)
 
     def forward(self, x: Features, edge_index: GraphLike) -> Tensor:
-        inputs = self._read("EdgeConv", x, edge_index)
-        out = self._convolve("EdgeConv", inputs.graph, inputs.senders, inputs.receivers)
-        return inputs.restore(out)
+        op = "EdgeConv"
+        inputs = self._read(op, x, edge_index)
+        x_j, x_i, edges = inputs.senders, inputs.receivers, inputs.graph.slots()
+        check_floats(op, "x[1]", x_i, (*x_j.shape[:-2], "N", x_j.shape[-1]))
+        assert x_i is not None
+        return inputs.restore(
+            self._convolve(op, edges.col, edges.row, inputs.graph.padded, x_j, x_i)
+        )
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(nn={self.nn})"
@@ -96,8 +114,7 @@ class DynamicEdgeConv(_EdgeLayer):
         assert queries is not None
         x_j = points.flatten(0, -2)
         x_i = x_j if queries is points else queries.flatten(0, -2)
-        graph = Graph.from_slots(index.flatten(), owners(index), (x_j.shape[0], x_i.shape[0]))
-        out = self._convolve(op, graph, x_j, x_i)
+        out = self._convolve(op, index.flatten(), owners(index), True, x_j, x_i)
         return out if queries.dim() == 2 else out.unflatten(0, queries.shape[:2])
 
     def __repr__(self) -> str:

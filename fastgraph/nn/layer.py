@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..backends import use_reference
-from ..checks import check_floats, check_option
+from ..checks import check_floats, check_option, is_eager
 from ..graph import Graph, GraphLike, as_graph
 from ..graph.convert import is_sparse, read_sparse
 from ..sparse.layout import node_features
@@ -45,9 +45,9 @@ def add_to(out: Tensor, addend: Tensor | None) -> Tensor:
     """`out + addend`, in place where that is safe. Nothing else may hold `out`."""
     if addend is None:
         return out
-    if torch.compiler.is_compiling() or use_reference(out) or out.dtype != addend.dtype:
+    if not is_eager() or use_reference(out) or out.dtype != addend.dtype or out._is_view():
         return out + addend
-    return out + addend if out._is_view() else out.add_(addend)
+    return out.add_(addend)
 
 
 class Layer(torch.nn.Module):

@@ -95,7 +95,7 @@ def _edge_dot(
 def step(
     op: Operator,
     x: Tensor,
-    alpha: float = 1.0,
+    alpha: float = 1,  # torch.compile makes a float default symbolic, and fails on it in a backward
     plus: Tensor | None = None,
     minus: Tensor | None = None,
     center: Tensor | None = None,

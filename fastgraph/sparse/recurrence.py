@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..backends import accumulator, backward_by_reference
 from ..graph import Coo
+from ..primitive import distinct
 from .operator import Operator, factor_gradients, step
 
 
@@ -80,7 +81,7 @@ def recurrence(op: Operator, x: Tensor, hops: int) -> list[Tensor]:
     """[T₀(L)x, ..., T_hops(L)x] for `x` [cols, F]. Past one hop, L must be square."""
     if isinstance(op.pattern, Coo) or hops == 0:
         return _ascend(op, x, hops)
-    return [x, *_Recurrence.apply(op.with_factors(), hops, *op.factors, x.contiguous())]
+    return [x, *_Recurrence.apply(op.with_factors(), hops, *distinct(*op.factors, x.contiguous()))]
 
 
 def clenshaw(op: Operator, parts: Sequence[Tensor | None]) -> Tensor:
@@ -90,7 +91,7 @@ def clenshaw(op: Operator, parts: Sequence[Tensor | None]) -> Tensor:
         return parts[0]
     if isinstance(op.pattern, Coo):
         return _finish(op, parts[0], _descend(op, parts[1:]))
-    return _Clenshaw.apply(op.with_factors(), *op.factors, *parts)
+    return _Clenshaw.apply(op.with_factors(), *distinct(*op.factors, *parts))
 
 
 def propagate(op: Operator, x: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 from ..backends import accumulator, backward_by_reference, stored, use_reference
 from ..checks import MAX_SIZE, check_count, check_floats, check_integers, check_option
 from ..graph import Graph
-from ..primitive import SHAPES_ONLY, differentiate, primitive
+from ..primitive import SHAPES_ONLY, differentiate, distinct, primitive
 from ..sparse import make_operator, step
 from . import reference
 
@@ -173,7 +173,7 @@ def find_neighbors(
         if query.shape[0] * k > MAX_SIZE:
             raise ValueError(f"{op}: points x k must be at most {MAX_SIZE}, got {len(query) * k}")
         options = (graphs, k, METRICS.index(metric), skip_self)
-        return Neighbors(*_TopK.apply(query, base, query_batch, base_batch, *options))
+        return Neighbors(*_TopK.apply(*distinct(query, base, query_batch, base_batch), *options))
 
     if base is None:
         base, base_batch = query, query_batch
