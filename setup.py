@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import runpy
 import shlex
 import shutil
@@ -29,6 +30,15 @@ INSTRUCTION_SETS = X86 if platform.machine() in ("x86_64", "AMD64") else {"neon"
 # No contraction: a fused multiply-add appears only where a kernel asks for one, so that a formula
 # gives the same bits wherever it is inlined.
 CXX_FLAGS = ["-std=c++17", "-fPIC", "-fvisibility=hidden", "-ffp-contract=off", "-Wall"]
+
+# The names that torch accepts in TORCH_CUDA_ARCH_LIST.
+CARD_FAMILIES = {
+    **dict.fromkeys(["Maxwell", "Pascal", "Volta", "Turing"], ()),
+    "Ampere": (80, 86),
+    "Ada": (89,),
+    "Hopper": (90,),
+    "Blackwell": (100, 120),
+}
 
 Job = tuple[Path, list[str]]  # an output file, and the command that makes it
 
@@ -68,6 +78,73 @@ def cpu_jobs(temp: Path, target: Path) -> tuple[list[Job], Job]:
     return jobs, (target, [*link, "-o", str(target)])
 
 
+def find_nvcc() -> str | None:
+    """nvcc from `CUDA_HOME`, `PATH` or its usual place. `FASTGRAPH_BUILD_CUDA=0` hides it."""
+    if os.environ.get("FASTGRAPH_BUILD_CUDA") == "0" or sys.platform != "linux":
+        return None
+    home = [f"{os.environ['CUDA_HOME']}/bin/nvcc"] if os.environ.get("CUDA_HOME") else []
+    return next(filter(None, map(shutil.which, [*home, "nvcc", "/usr/local/cuda/bin/nvcc"])), None)
+
+
+def cuda_architectures() -> tuple[list[int], bool]:
+    """The cards to build for, such as [80, 90], and whether to add PTX for later ones.
+
+    Cards before 8.0 lack instructions that the kernels use, so they are left to Triton.
+    """
+    listed = os.environ.get("TORCH_CUDA_ARCH_LIST", "").strip() or "8.0 9.0+PTX"
+    found = set()
+    for entry in listed.replace(";", " ").split():
+        name = entry.removesuffix("+PTX")
+        if number := re.fullmatch(r"(\d+)\.(\d)[af]?", name):
+            found.add(int(number[1] + number[2]))
+        elif name in CARD_FAMILIES:
+            found.update(CARD_FAMILIES[name])
+        else:
+            sys.exit(f"TORCH_CUDA_ARCH_LIST must list cards such as 8.0 or 9.0+PTX, got {entry!r}")
+    return sorted(card for card in found if card >= 80), "+PTX" in listed
+
+
+def cuda_toolkit(nvcc: str) -> tuple[int, list[str]]:
+    """nvcc's major version and include flags. Ask it, since the one on `PATH` may be a wrapper."""
+    command = [nvcc, "--dryrun", "-E", "-x", "cu", os.devnull]
+    plan = subprocess.run(command, capture_output=True, text=True).stderr
+    major = re.search(r"__CUDACC_VER_MAJOR__=(\d+)", plan)
+    if major is None:
+        sys.exit(f"{nvcc} does not run. Set FASTGRAPH_BUILD_CUDA=0 to install without it.\n{plan}")
+    includes = re.findall(r"^#\$ (?:SYSTEM_)?INCLUDES=(.*)", plan, re.MULTILINE)
+    return int(major[1]), shlex.split(" ".join(includes))
+
+
+def cuda_jobs(temp: Path, target: Path) -> tuple[list[Job], Job]:
+    nvcc = find_nvcc() or "nvcc"
+    cards, ptx = cuda_architectures()
+    # No kernel needs more than the oldest card has, so one pass of the front end serves them all.
+    virtual = f"compute_{cards[0]}"
+    code = [*(f"sm_{card}" for card in cards), *([virtual] if ptx else [])]
+    start = [nvcc, f"-gencode=arch={virtual},code=[{','.join(code)}]"]
+    if "CXX" in os.environ and "NVCC_CCBIN" not in os.environ:
+        start += ["-ccbin", compiler()[-1]]
+    device = [*start, "-std=c++17", "-O2", "-fmad=false", "-Xcompiler=-fPIC,-fvisibility=hidden"]
+    host = [*compiler(), *CXX_FLAGS, "-O1", "-Wno-unknown-pragmas", *cuda_toolkit(nvcc)[1]]
+    host += [f"-DFG_ARCHITECTURES={','.join(map(str, cards))}", f"-DFG_PTX={int(ptx)}"]
+    host += [*binding_flags("_fastgraph_cuda"), *environment("CXXFLAGS"), "-x", "c++"]
+
+    def job(source: Path, command: list[str]) -> Job:
+        out = temp / f"{source.parent.name}_{source.stem}.o"
+        return out, [*command, "-c", str(source), "-MD", "-MF", f"{out}.d", "-o", str(out)]
+
+    jobs = [job(source, device) for source in sorted(CSRC.glob("*/cuda*.cu"))]
+    jobs.append(job(CSRC / "cuda_module.cu", host))
+    # Our cudart is static and hidden, so that it cannot clash with torch's.
+    link = [*start, "-shared", "-cudart=static", "-Xlinker=--exclude-libs=libcudart_static.a"]
+    return jobs, (target, [*link, *(str(out) for out, _ in jobs), "-o", str(target)])
+
+
+def builds_cuda() -> bool:
+    nvcc = find_nvcc()
+    return nvcc is not None and bool(cuda_architectures()[0]) and cuda_toolkit(nvcc)[0] >= 12
+
+
 def run_ninja(temp: Path, jobs: list[Job], link: Job) -> None:
     def escape(path: Path) -> str:
         return str(path).replace("$", "$$").replace(" ", "$ ").replace(":", "$:")
@@ -87,6 +164,8 @@ def run_ninja(temp: Path, jobs: list[Job], link: Job) -> None:
 
 
 MODULES = {"_fastgraph_cpu": cpu_jobs}
+if builds_cuda():
+    MODULES["_fastgraph_cuda"] = cuda_jobs
 
 
 class BuildWithNinja(build_ext):
