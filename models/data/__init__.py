@@ -1,0 +1,1 @@
+"""From files to windows: catalog, recording, preprocess, splits, labels, windows, augment."""

@@ -1,0 +1,34 @@
+"""A rolling bearing's geometry, and the frequencies at which its faults strike."""
+
+import math
+from dataclasses import dataclass
+
+from models.errors import InputError
+
+
+@dataclass(frozen=True)
+class Bearing:
+    """Both diameters are in one unit, and the angle is in degrees. The outer race is still."""
+
+    balls: int
+    ball_diameter: float
+    pitch_diameter: float
+    contact_angle: float = 0.0
+
+    def __post_init__(self) -> None:
+        if self.balls < 1 or not 0 < self.ball_diameter < self.pitch_diameter < math.inf:
+            raise InputError("a bearing needs balls, and a ball diameter below its pitch diameter")
+        if not 0 <= self.contact_angle <= 90:
+            raise InputError(f"the contact angle must be 0 to 90 degrees, not {self.contact_angle}")
+
+    def frequencies(self, rpm: float) -> dict[str, float]:
+        """Ball pass on the outer and inner race, ball spin, and the cage's frequency, in Hz."""
+        shaft = rpm / 60
+        size = self.ball_diameter / self.pitch_diameter
+        ratio = size * math.cos(math.radians(self.contact_angle))
+        return {
+            "BPFO": self.balls * shaft / 2 * (1 - ratio),
+            "BPFI": self.balls * shaft / 2 * (1 + ratio),
+            "BSF": shaft / (2 * size) * (1 - ratio**2),
+            "FTF": shaft / 2 * (1 - ratio),
+        }

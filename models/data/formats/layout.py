@@ -1,0 +1,128 @@
+"""Find a text table's separator, decimal mark, header and first row from its opening lines."""
+
+import csv
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import pairwise
+
+from models.errors import InputError
+
+WHITESPACE = r"\s+"
+_NUMBER = {
+    mark: re.compile(rf"[+-]?(\d+[{mark}]?\d*|[{mark}]\d+)(e[+-]?\d+)?", re.I) for mark in ".,"
+}
+_MISSING = re.compile(r"[+-]?(nan|inf)|n/?a|null|none|#.*[!?]|#n/a", re.I)
+_UNIT = re.compile(r"[\[(].*[\])]|[mµμun]?s(ec)?|m?[gv]|m?m/s.{0,2}|hz|rpm|n\W?m|-", re.I)
+_BODY_ROWS = 100
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    decimal: str
+    first_row: int  # lines above the data
+    names: list[str]  # one per column
+    kinds: str  # per column: n for numbers, d for other text with digits (dates), t for the rest
+    fields: int  # per line, counting trailing separators
+
+
+def find_layout(lines: list[str]) -> Layout:
+    """The last of `lines` are taken as typical of the data, and the header is sought above."""
+    filled = [line for line in lines if line.strip(' \t,;|"')]
+    body = filled[len(filled) // 2 :][-_BODY_ROWS:]
+    separator, decimal = _dialect(body, filled)
+    patterns = Counter(_kinds(_cells(line, separator), decimal) for line in body)
+    kinds = max(patterns, key=patterns.__getitem__, default="")
+    if "n" not in kinds:
+        example = f", such as {body[0][:60]!r}" if body else ""
+        raise InputError(f"found no column of plain numbers in its rows{example}")
+    rows = [_cells(line, separator) for line in lines]
+    first = next(i for i, row in enumerate(rows) if _is_data(row, kinds, decimal))
+    fields = max(len(_split(line, separator)) for line in lines[first:])
+    names = _names([row for row in rows[:first] if row], len(kinds))
+    return Layout(separator, decimal, first, names, kinds, fields)
+
+
+def _split(line: str, separator: str) -> list[str]:
+    if separator == WHITESPACE:
+        line, separator = line.strip().replace("\t", " "), " "
+    return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    cells = [cell.strip() for cell in _split(line, separator)]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def _kinds(cells: list[str], decimal: str) -> str:
+    def kind(cell: str) -> str:
+        if _NUMBER[decimal].fullmatch(cell) or _MISSING.fullmatch(cell):
+            return "n"
+        return "d" if re.search(r"\d", cell) else "t"
+
+    return "".join(map(kind, cells))
+
+
+def _dialect(body: list[str], filled: list[str]) -> tuple[str, str]:
+    """The separator and decimal mark under which most cells are numbers."""
+
+    def share_of_numbers(dialect: tuple[str, str]) -> float:
+        kinds = "".join(_kinds(_cells(line, dialect[0]), dialect[1]) for line in body)
+        return kinds.count("n") / max(len(kinds), 1)
+
+    def usual(separator: str) -> bool:
+        return 2 * sum(separator in line for line in body) > len(body)
+
+    separators = [separator for separator in ";\t|" if usual(separator)][:1]
+    if not separators:
+        separators = [",", WHITESPACE]
+        if usual(",") and all(_NUMBER[","].fullmatch(line.strip()) for line in body):
+            return (";", ",") if _commas_are_decimal(filled) else (",", ".")
+        if not usual(",") and not any(" " in line.strip() for line in body):
+            separators = [";"]  # one column, whose title may hold spaces
+    dialects = [(separator, decimal) for separator in separators for decimal in ".,"]
+    return max(dialects, key=share_of_numbers)
+
+
+def _commas_are_decimal(lines: list[str]) -> bool:
+    """Tell whether lines such as 12,5 are one number or two."""
+    rows = [line.strip() for line in lines if _NUMBER[","].fullmatch(line.strip())]
+    if any(re.search(r",0\d|^-0,", row) for row in rows):
+        return True  # no integer is written 05 or -0
+    start = [line.strip() for line in lines].index(rows[0])
+    if start and len(_cells(lines[start - 1], ",")) == 2:
+        return False
+    if all(b - a == 1 for a, b in pairwise(float(row.split(",")[0] or 0) for row in rows)):
+        return False  # a counter, then the signal
+    if start:
+        return True
+    raise InputError(
+        f"{rows[0]!r} could be one number with a decimal comma or two columns; add a header row"
+    )
+
+
+def _is_data(cells: list[str], kinds: str, decimal: str) -> bool:
+    """A row that starts like the data is data, however damaged the rest of it is."""
+    found = _kinds(cells, decimal)
+    if len(cells) < min(2, len(kinds)):
+        return False
+    if len(cells) > 1 and [cell for cell in cells if cell] == [
+        str(i) for i in range(len(cells) - (not cells[0]))
+    ]:
+        return False  # the column numbers that pandas writes as a header
+    if kinds[0] == "t":
+        return found == kinds
+    return (found[0] == kinds[0] or not cells[0]) and "n" in found
+
+
+def _names(above: list[list[str]], width: int) -> list[str]:
+    """The lowest row that names every column, passing over a row of units."""
+    for distance, row in enumerate(reversed(above)):
+        fits = len(row) == width or (distance == 0 and len(row) > width)
+        units = all(_UNIT.fullmatch(cell) for cell in row if cell)
+        if fits and not units and (len(set(row)) > 1 or width == 1):
+            return [name.lstrip("#% ") or str(i) for i, name in enumerate(row[:width])]
+    return [str(i) for i in range(width)]

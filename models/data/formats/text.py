@@ -1,0 +1,82 @@
+"""Delimited text. `layout` looks at the opening lines, and pandas parses the file."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from models.data.formats.contents import MAX_COLUMNS, Column, Contents
+from models.data.formats.layout import Layout, find_layout
+from models.errors import InputError
+
+HEAD_LINES = 600
+HEAD_CHARS = 2**20
+MAX_EMPTY_RUN = 8  # more empty rows together than this are lost samples, not spacing
+
+
+def read(path: Path) -> Contents:
+    # Only numbers matter here, so a header in another encoding does no harm.
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        head = file.read(HEAD_CHARS)
+    if "\0" in head:
+        raise InputError("is not UTF-8 text (a workbook, or UTF-16?); save it as CSV UTF-8")
+    lines = head.split("\n", HEAD_LINES)[:HEAD_LINES]
+    if max(map(len, lines)) > 32 * MAX_COLUMNS:
+        raise InputError("has very long lines; save one sample per row")
+    layout = find_layout(lines)
+    frame = _parse(path, layout)
+    frame, notes = _without_empty_rows(frame)
+    columns = [
+        _column(name, frame[index], kind, layout)
+        for index, (name, kind) in enumerate(zip(layout.names, layout.kinds, strict=True))
+    ]
+    return Contents(columns, notes=notes)
+
+
+def _parse(path: Path, layout: Layout) -> pd.DataFrame:
+    with path.open(encoding="utf-8-sig", errors="replace") as file, warnings.catch_warnings():
+        warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # _column names the cell
+        for _ in range(layout.first_row):  # skiprows would trip on a lone quote in a title
+            file.readline()
+        return pd.read_csv(
+            file,
+            sep=layout.separator,
+            decimal=layout.decimal,
+            header=None,
+            names=range(layout.fields),
+            skipinitialspace=True,
+            keep_default_na=False,
+            na_values=[""],
+        )
+
+
+def _without_empty_rows(frame: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """Drop rows of bare separators, which is how a spreadsheet saves a blank row."""
+    if not frame[0].hasnans:
+        return frame, []
+    filled = np.flatnonzero(frame.notna().any(axis=1))
+    runs = np.diff(filled) - 1
+    if frame.shape[1] == 1 or runs.max(initial=0) > MAX_EMPTY_RUN:
+        return frame.iloc[filled[0] : filled[-1] + 1], []  # reported later as missing samples
+    return frame.iloc[filled], [f"skipped {runs.sum()} empty rows"] if runs.any() else []
+
+
+def _column(name: str, cells: pd.Series, kind: str, layout: Layout) -> Column:
+    if cells.dtype.kind in "iuf":
+        return Column(name, cells.to_numpy())
+    if kind == "d":
+        moments = pd.to_datetime(cells.iloc[:1], format="ISO8601", errors="coerce")
+        if moments.notna().all():
+            moments = pd.to_datetime(cells, format="ISO8601", errors="coerce", utc=True)
+            return Column("time (s)", (moments - moments.iloc[0]).dt.total_seconds().to_numpy())
+    if kind != "n":
+        return Column(name, np.empty(0), f"column {name} holds text, such as {cells.iloc[0]!r}")
+    # pandas parses in chunks, so numbers and text may be mixed here.
+    text = cells.astype(str).str.strip().str.replace(layout.decimal, ".")
+    values = pd.to_numeric(text, errors="coerce").to_numpy(dtype=float)
+    bad = np.flatnonzero(np.isnan(values) & cells.notna().to_numpy())
+    if not bad.size:
+        return Column(name, values)
+    flaw = f"data row {bad[0] + 1} of column {name} is {str(cells.iloc[bad[0]])[:40]!r}"
+    return Column(name, values, f"{flaw}, not a number")

@@ -1,0 +1,98 @@
+"""Tasks and classes. A class is one combination of labels that training has seen."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from models.data.catalog import label_key
+from models.data.source import Source
+from models.errors import InputError, listing
+
+NO_SEVERITY = "none"
+MAX_CLASSES = 1000
+_HEALTHY = re.compile(
+    r"((bearing|gear) )?(healthy?|normale?|baseline|good|ok|okay|intact|undamaged|none|[hn]|"
+    r"no ?(fault|defect|damage)|fault free|sain|gesund|intakt|gut|sano|saudável|正常)"
+    r"( (bearing|gear|baseline|data|state|condition))*"
+)
+
+
+def natural_order(label: str) -> list[tuple[float, str]]:
+    """A sort key that puts 9 before 10."""
+    pieces = re.split(r"(\d+(?:\.\d+)?)", label)
+    return [(float(p), p) if i % 2 else (0.0, p) for i, p in enumerate(pieces)]
+
+
+@dataclass(frozen=True)
+class Labels:
+    tasks: tuple[str, ...]  # "fault" first
+    classes: tuple[tuple[str, ...], ...]  # one label per task
+    healthy: tuple[str, ...] = ()  # the faults that mean "nothing wrong"
+
+    @cached_property
+    def names(self) -> dict[str, list[str]]:
+        """Each task's labels, in the order of the network's outputs."""
+        return {
+            task: list(dict.fromkeys(labels[column] for labels in self.classes))
+            for column, task in enumerate(self.tasks)
+        }
+
+    @cached_property
+    def table(self) -> np.ndarray:
+        """[classes, tasks]: each class as indices into `names`."""
+        return self.encode(self.classes)
+
+    @cached_property
+    def _spellings(self) -> dict[tuple[str, str], str]:
+        return {(t, label_key(name)): name for t, names in self.names.items() for name in names}
+
+    def of(self, source: Source) -> tuple[str, ...]:
+        """A recording's label per task, spelt as in training; empty where it has none."""
+        given = {task: getattr(source, task) for task in self.tasks}
+        found = {t: self._spellings.get((t, label_key(name)), name) for t, name in given.items()}
+        if found.get("severity") == "":
+            known = {labels[1] for labels in self.classes if labels[0] == found["fault"]}
+            found["severity"] = NO_SEVERITY if known == {NO_SEVERITY} else ""
+        return tuple(found.values())
+
+    def encode(self, rows: Sequence[tuple[str, ...]]) -> np.ndarray:
+        """[rows, tasks]: indices into `names`, and -1 for a missing or unknown label."""
+        index = [{name: i for i, name in enumerate(self.names[task])} for task in self.tasks]
+        codes = [
+            [table.get(name, -1) for table, name in zip(index, row, strict=True)] for row in rows
+        ]
+        return np.array(codes, dtype=np.int64)
+
+    def allowed(self, targets: np.ndarray) -> np.ndarray:
+        """[rows, classes]: the classes that agree with all that `targets` [rows, tasks] says."""
+        return ((targets[:, None] == self.table) | (targets[:, None] < 0)).all(axis=2)
+
+
+def learn_labels(
+    sources: Sequence[Source], tasks: tuple[str, ...], healthy: Sequence[str] = ()
+) -> Labels:
+    """The classes of the training recordings."""
+    graded = {source.fault for source in sources if source.severity}
+    classes = set()
+    for source in sources:
+        row = {task: getattr(source, task) for task in tasks}
+        if row.get("condition") == "":
+            raise InputError(f"{source.path}: has no condition, which --predict-condition needs")
+        if "severity" in row and source.fault not in graded:
+            row["severity"] = NO_SEVERITY
+        if all(row.values()):
+            classes.add(tuple(row.values()))
+    if not 2 <= len(classes) <= MAX_CLASSES:
+        found = listing(sorted(" / ".join(labels) for labels in classes), 3)
+        raise InputError(f"training needs 2 to {MAX_CLASSES} classes, and the data has: {found}")
+    ordered = tuple(sorted(classes, key=lambda labels: [natural_order(name) for name in labels]))
+    faults = {label_key(labels[0]): labels[0] for labels in ordered}
+    if unknown := [name for name in healthy if label_key(name) not in faults]:
+        raise InputError(f"--healthy {listing(unknown)}: the faults are {listing(faults.values())}")
+    keys = [label_key(name) for name in healthy] or [
+        key for key in faults if _HEALTHY.fullmatch(re.sub(r"[_-]", " ", key))
+    ]
+    return Labels(tasks, ordered, tuple(faults[key] for key in keys))

@@ -1,0 +1,94 @@
+"""Bring recordings to one sample rate and one band, the same way in training and afterwards."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+from scipy.signal import firwin, kaiserord, oaconvolve, resample_poly
+
+from models.data.recording import Recording
+from models.errors import InputError, listing
+
+COMMON_BAND = 0.4  # of the lowest rate; above it, each recorder's own filter shows
+MAX_RATIO = 1000
+MAX_UPSAMPLING = 32
+_STOPBAND_DB = 100.0
+
+
+def same_rate(a: float, b: float) -> bool:
+    return math.isclose(a, b, rel_tol=1e-3)
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    window: int
+    sample_rate: float | None  # of the windows; None means cycles per sample
+    lowpass: float | None = None  # Hz; nothing above it is kept
+    source_rate: float | None = None  # assumed for a later file that states no rate
+
+    @property
+    def band(self) -> float:
+        """The highest frequency kept, in cycles per sample."""
+        return self.lowpass / self.sample_rate if self.lowpass and self.sample_rate else 0.5
+
+    def apply(self, recording: Recording) -> np.ndarray:
+        """The recording's signal at this rate and band, at least one window long."""
+        signal, ratio = recording.signal, self._ratio(recording)
+        if (length := math.ceil(signal.size * ratio)) < self.window:
+            resampled = "" if ratio == 1 else f" at {self.sample_rate:g} Hz"
+            raise InputError(
+                f"{recording.name}: {length} samples{resampled} are shorter than "
+                f"one window of {self.window}"
+            )
+        if ratio == 1 and not self.lowpass:
+            return signal
+        offset = signal[: self.window].mean()  # kept out of the filters, whose ripple would show it
+        signal = signal - offset
+        if ratio != 1:
+            up, down = ratio.as_integer_ratio()
+            taps = _lowpass(0.46 / max(up, down), 0.54 / max(up, down))
+            signal = resample_poly(signal, up, down, window=taps, padtype="reflect")
+        if self.lowpass:
+            taps = _lowpass(0.94 * self.band, self.band)
+            signal = oaconvolve(np.pad(signal, taps.size // 2, "reflect"), taps, "valid")
+        return (signal + offset).astype(np.float32, copy=False)
+
+    def _ratio(self, recording: Recording) -> Fraction:
+        own, wanted = recording.sample_rate, self.sample_rate
+        if not own or not wanted or same_rate(own, wanted):
+            return Fraction(1)
+        if not 1 / MAX_RATIO <= wanted / own <= MAX_UPSAMPLING:
+            raise InputError(
+                f"{recording.name}: its {own:g} Hz is too far from {wanted:g} Hz to resample"
+            )
+        return Fraction(wanted / own).limit_denominator(MAX_RATIO)
+
+
+def _lowpass(keep: float, stop: float) -> np.ndarray:
+    """A linear-phase filter of odd length. Edges are in cycles per sample."""
+    count, beta = kaiserord(_STOPBAND_DB, 2 * (stop - keep))
+    return firwin(count | 1, keep + stop, window=("kaiser", beta)).astype(np.float32)
+
+
+def plan_preprocessing(
+    recordings: list[Recording],
+    window: int,
+    resample: float | None = None,
+    sample_rate: float | None = None,
+) -> Preprocessing:
+    """Work at the lowest rate, and hide which recorder made a file when the rates differ."""
+    rates = [r.sample_rate for r in recordings if r.sample_rate]
+    unknown = [r.name for r in recordings if not r.sample_rate]
+    if unknown and (rates or resample):
+        reason = "other recordings have one" if rates else "--resample needs one"
+        raise InputError(
+            f"{listing(unknown, 3)}: no sample rate, but {reason}; "
+            "give --sample-rate, or sample_rate in a manifest"
+        )
+    if not rates:
+        return Preprocessing(window, None)
+    lowest = min(rates)
+    rate = resample or lowest
+    lowpass = None if same_rate(lowest, max(rates)) else COMMON_BAND * min(lowest, rate)
+    return Preprocessing(window, rate, lowpass, sample_rate or lowest)

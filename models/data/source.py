@@ -1,0 +1,18 @@
+"""What is known about a recording before its file is opened."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Source:
+    """One row of a manifest. An empty label is one that was not given."""
+
+    path: Path
+    fault: str = ""
+    severity: str = ""
+    condition: str = ""
+    part: str = ""
+    sample_rate: float | None = None
+    rpm: float | None = None
+    channel: str | None = None

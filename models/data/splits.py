@@ -1,0 +1,264 @@
+"""Cut recordings into training, validation and test segments, before any windowing."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from models.data.catalog import label_key
+from models.data.labels import natural_order
+from models.data.leaks import check_leaks
+from models.data.recording import Recording
+from models.data.segment import Segment, whole
+from models.errors import InputError, listing
+
+HELD_OUT = 0.2  # the share for testing, and again for validation
+MIN_WINDOWS_TO_CUT = 5
+
+
+@dataclass
+class Split:
+    kind: str
+    train: list[Segment] = field(default_factory=list)
+    validation: list[Segment] = field(default_factory=list)
+    test: list[Segment] = field(default_factory=list)
+    test_on: list[str] = field(default_factory=list)
+    scores_severity: bool = True
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def parts(self) -> dict[str, list[Segment]]:
+        return {"train": self.train, "validation": self.validation, "test": self.test}
+
+
+def split_recordings(
+    recordings: list[Recording],
+    kind: str | None,
+    *,
+    window: int,
+    context: int = 1,
+    test_on: Sequence[str] = (),
+    seed: int = 0,
+) -> Split:
+    """Split by time, file, random, condition or part. `context` is the windows per graph."""
+    split = Split(kind or _default_kind(recordings, window))
+    rng = np.random.default_rng(seed)
+    if split.kind == "time":
+        _by_time(split, recordings, window)
+    elif split.kind == "random":
+        _at_random(split, recordings, window, context, rng)
+    else:
+        _by_group(split, recordings, window, test_on, rng)
+    split.notes += check_leaks(split.kind, split.parts)
+    _match_classes(split)
+    for name, segments in split.parts.items():
+        if not segments:
+            raise InputError(
+                f"--split {split.kind} leaves no {name} data: it needs more recordings of each "
+                f"class, or recordings of {MIN_WINDOWS_TO_CUT} windows or more"
+            )
+    return split
+
+
+def _class(recording: Recording) -> tuple[str, str]:
+    return recording.source.fault, recording.source.severity
+
+
+def _fault(recording: Recording) -> tuple[str, str]:
+    return recording.source.fault, ""
+
+
+def _by_class(recordings: Iterable[Recording]) -> list[list[Recording]]:
+    classes = defaultdict(list)
+    for recording in recordings:
+        classes[_class(recording)].append(recording)
+    return list(classes.values())
+
+
+def _can_cut(recording: Recording, window: int) -> bool:
+    return recording.signal.size >= MIN_WINDOWS_TO_CUT * window
+
+
+def _share(count: int) -> int:
+    return max(1, round(HELD_OUT * count))
+
+
+def _cut(recording: Recording, window: int, parts: list[list[Segment]]) -> None:
+    """Give the recording's start to the first part, and one share to each that follows."""
+    size = recording.signal.size
+    held = _share(size // window) * window
+    edges = [0, *(size - held * i for i in reversed(range(len(parts))))]
+    for part, start, stop in zip(parts, edges, edges[1:], strict=False):
+        part.append(Segment(recording, start, stop))
+
+
+def _default_kind(recordings: list[Recording], window: int) -> str:
+    short = [
+        members
+        for members in _by_class(recordings)
+        if 2 * sum(_can_cut(r, window) for r in members) < len(members)
+    ]
+    return "file" if any(len(members) > 1 for members in short) else "time"
+
+
+def _by_time(split: Split, recordings: list[Recording], window: int) -> None:
+    short = [r for r in recordings if not _can_cut(r, window)]
+    for recording in recordings:
+        if _can_cut(recording, window):
+            _cut(recording, window, list(split.parts.values()))
+    if short:
+        split.train += map(whole, short)
+        split.notes.append(
+            f"too short to cut, so only trained on: {listing(r.name for r in short)}"
+        )
+
+
+def _at_random(
+    split: Split, recordings: list[Recording], window: int, context: int, rng: np.random.Generator
+) -> None:
+    for members in _by_class(recordings):
+        windows = sum(r.signal.size // window for r in members)
+        size = window * int(np.clip(windows // MIN_WINDOWS_TO_CUT, 1, context))
+        blocks = [
+            Segment(r, start, min(start + size, r.signal.size))
+            for r in members
+            for start in range(0, r.signal.size - window + 1, size)
+        ]
+        held = _share(len(blocks)) if len(blocks) >= 3 else 0
+        for rank, block in zip(rng.permutation(len(blocks)), blocks, strict=True):
+            part = (
+                split.test if rank < held else split.validation if rank < 2 * held else split.train
+            )
+            part.append(block)
+
+
+def _by_group(
+    split: Split,
+    recordings: list[Recording],
+    window: int,
+    test_on: Sequence[str],
+    rng: np.random.Generator,
+) -> None:
+    """Hold out whole files, conditions or parts."""
+    kind = split.kind
+    class_of = _fault if kind == "part" else _class
+
+    def group_of(recording: Recording) -> str:
+        return recording.name if kind == "file" else getattr(recording.source, kind)
+
+    if lacking := [r.name for r in recordings if not group_of(r)]:
+        raise InputError(
+            f"{listing(lacking, 3)}: no {kind} is given, so --split {kind} cannot place it; "
+            f"use a manifest with a {kind} column"
+        )
+    groups = sorted({group_of(r) for r in recordings}, key=natural_order, reverse=True)
+    if kind == "file":
+        groups = [groups[i] for i in rng.permutation(len(groups))]
+    tested = {_find_group(value, groups, kind) for value in test_on} or _spare_groups(
+        recordings, groups, group_of, class_of, keep=1, shared=kind == "condition"
+    )
+    split.test_on = sorted(tested, key=natural_order)
+    split.test += [whole(r) for r in recordings if group_of(r) in tested]
+    rest = [r for r in recordings if group_of(r) not in tested]
+
+    # A group is spared for validation only if two are left to learn from, or if it cannot be cut.
+    keep = 2 if all(_can_cut(r, window) for r in rest) else 1
+    validated = _spare_groups(rest, groups, group_of, class_of, keep, shared=kind == "condition")
+    split.validation += [whole(r) for r in rest if group_of(r) in validated]
+    covered = {class_of(segment.recording) for segment in split.validation}
+    for recording in (r for r in rest if group_of(r) not in validated):
+        if class_of(recording) in covered or not _can_cut(recording, window):
+            split.train.append(whole(recording))
+        else:
+            _cut(recording, window, [split.train, split.validation])
+
+
+def _spare_groups(
+    recordings: list[Recording],
+    groups: list[str],
+    group_of: Callable[[Recording], str],
+    class_of: Callable[[Recording], tuple[str, str]],
+    keep: int,
+    shared: bool,
+) -> set[str]:
+    """Take groups in order, up to a share of each class's, while each class keeps `keep`.
+
+    Conditions are `shared` by the classes, so one is taken for all of them.
+    """
+    classes_in, groups_of = defaultdict(set), defaultdict(set)
+    for recording in recordings:
+        classes_in[group_of(recording)].add(class_of(recording))
+        groups_of[class_of(recording)].add(group_of(recording))
+    left = {name: len(members) for name, members in groups_of.items()}
+    taken: set[str] = set()
+    for group in groups:
+        names = classes_in[group]
+        wanted = any(len(groups_of[n]) - left[n] < _share(len(groups_of[n])) for n in names)
+        if wanted and all(left[name] > keep for name in names):
+            taken.add(group)
+            left.update({name: left[name] - 1 for name in names})
+            if shared:
+                break
+    return taken
+
+
+def _find_group(value: str, groups: list[str], kind: str) -> str:
+    def quantity(text: str) -> float | str:
+        match = re.fullmatch(r"(\d*[.,]?\d+) ?[a-z%]*", label_key(text))
+        return float(match[1].replace(",", ".")) if match else text
+
+    def same_file(group: str) -> bool:
+        tail = Path(value).parts
+        return (
+            Path(group).parts[-len(tail) :] == tail
+            or Path(group).resolve() == Path(value).resolve()
+        )
+
+    matches = [group for group in groups if label_key(group) == label_key(value)] or [
+        group
+        for group in groups
+        if (same_file(group) if kind == "file" else quantity(group) == quantity(value))
+    ]
+    if len(matches) != 1:
+        choices = listing(sorted(matches or groups, key=natural_order), 30)
+        raise InputError(f"--test-on {value}: name one {kind} of {choices}")
+    return matches[0]
+
+
+def _match_classes(split: Split) -> None:
+    """Leave out, by name, what training cannot teach, and name what the test cannot show."""
+    trained = {_class(segment.recording) for segment in split.train}
+    faults = {fault for fault, _ in trained}
+
+    def is_taught(segment: Segment) -> bool:
+        fault, severity = _class(segment.recording)
+        graded = severity and split.scores_severity
+        return (fault, severity) in trained if graded else fault in faults
+
+    held_out = split.validation + split.test
+    if split.kind == "part" and any(
+        not is_taught(s) and s.recording.source.fault in faults for s in held_out
+    ):
+        split.scores_severity = False
+        split.notes.append("the held-out parts have unseen severities, so only the fault is learnt")
+    class_of = _class if split.scores_severity else _fault
+    for members in _by_class(s.recording for s in held_out if not is_taught(s)):
+        message = (
+            f"the class {_title(class_of(members[0]))} has no training data, "
+            f"so these are left out: {listing(r.name for r in members)}"
+        )
+        if not any(map(is_taught, split.test)):
+            raise InputError(f"nothing is left to test on: {message}")
+        split.notes.append(message)
+    split.validation[:] = filter(is_taught, split.validation)
+    split.test[:] = filter(is_taught, split.test)
+    tested = {class_of(segment.recording) for segment in split.test}
+    if untested := {class_of(segment.recording) for segment in split.train} - tested:
+        split.notes.append(f"no test data for: {listing(map(_title, sorted(untested)))}")
+
+
+def _title(labels: tuple[str, str]) -> str:
+    return " / ".join(filter(None, labels))

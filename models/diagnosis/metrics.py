@@ -1,0 +1,101 @@
+"""Scores per window, in the shape of `evaluate --json`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import confusion_matrix, precision_recall_fscore_support, roc_auc_score
+
+from models.data.labels import Labels
+from models.data.segment import Segment
+from models.diagnosis.model import Model, Scored
+
+
+def truth_of(labels: Labels, segments: Sequence[Segment], scored: Scored) -> np.ndarray:
+    """[windows, tasks] of text; empty where a window has no label for a task."""
+    return np.array([labels.of(s.recording.source) for s in segments], dtype=object)[scored.owners]
+
+
+def evaluate_segments(
+    model: Model, segments: Sequence[Segment], snr_db: float | None = None
+) -> dict[str, Any]:
+    scored = model.score([segment.signal for segment in segments], snr_db)
+    truth = truth_of(model.labels, segments, scored)
+    return measure(model.labels, truth, model.probabilities(scored.scores))
+
+
+def measure(labels: Labels, truth: np.ndarray, probabilities: np.ndarray) -> dict[str, Any]:
+    """Score the likeliest class of each window. A label that the run lacks is always missed."""
+    predicted = np.array(labels.classes, dtype=object)[probabilities.argmax(axis=1)]
+    result: dict[str, Any] = {}
+    for column, task in enumerate(labels.tasks):
+        if (given := truth[:, column] != "").any():
+            names = labels.names[task]
+            members = labels.table[:, column, None] == np.arange(len(names))
+            chances = dict(zip(names, (probabilities[given] @ members).T, strict=True))
+            result[task] = _task(truth[given, column], predicted[given, column], chances)
+    result["fault"] |= _alarms(truth[:, 0], predicted[:, 0], labels.healthy)
+    right = ((truth == predicted) | (truth == "")).all(axis=1)
+    groups = np.unique(truth.astype(str), axis=0, return_inverse=True)[1].ravel()
+    result["joint"] = {
+        "accuracy": float(right.mean()),
+        "recall": float((np.bincount(groups, right) / np.bincount(groups)).mean()),
+        "windows": len(right),
+    }
+    return result
+
+
+def _task(
+    truth: np.ndarray, predicted: np.ndarray, chances: dict[str, np.ndarray]
+) -> dict[str, Any]:
+    """Macro averages are over the classes present; AUC is each class against the rest."""
+    names = [*chances, *sorted(set(truth) - set(chances))]
+    code = {name: index for index, name in enumerate(names)}
+    actual, guess = (np.array([code[name] for name in column]) for column in (truth, predicted))
+    codes = np.arange(len(names))
+    scores = precision_recall_fscore_support(actual, guess, labels=codes, zero_division=0)
+    classes = {}
+    for index, (name, precision, recall, f1, count) in enumerate(zip(names, *scores, strict=True)):
+        ranked = name in chances and 0 < count < len(actual)
+        classes[name] = {
+            "precision": float(precision) if count or (guess == index).any() else None,
+            "recall": float(recall) if count else None,
+            "f1": float(f1) if count else None,
+            "auc": float(roc_auc_score(actual == index, chances[name])) if ranked else None,
+            "windows": int(count),
+        }
+
+    def averages(weighted: bool) -> dict[str, float | None]:
+        result = {}
+        for key in ("auc", "precision", "recall", "f1"):
+            rows = [(c[key], c["windows"]) for c in classes.values() if c["windows"]]
+            values, counts = np.array([r for r in rows if r[0] is not None]).reshape(-1, 2).T
+            weights = counts if weighted else None
+            result[key] = float(np.average(values, weights=weights)) if values.size else None
+        return result
+
+    matrix = confusion_matrix(actual, guess, labels=codes) if len(names) > 1 else [[len(actual)]]
+    return {
+        "accuracy": float((actual == guess).mean()),
+        **averages(weighted=False),
+        "weighted": averages(weighted=True),
+        "windows": len(actual),
+        "classes": classes,
+        "confusion": np.asarray(matrix).tolist(),
+    }
+
+
+def _alarms(truth: np.ndarray, predicted: np.ndarray, healthy: Sequence[str]) -> dict[str, Any]:
+    """Healthy windows called faulty, and faulty ones called healthy."""
+    if not healthy:
+        return {"false_alarms": None, "missed_faults": None}
+    is_healthy, called_healthy = np.isin(truth, healthy), np.isin(predicted, healthy)
+
+    def tally(wrong: np.ndarray) -> dict[str, Any]:
+        rate = float(wrong.mean()) if wrong.size else None
+        return {"rate": rate, "count": int(wrong.sum()), "windows": wrong.size}
+
+    return {
+        "false_alarms": tally(~called_healthy[is_healthy]),
+        "missed_faults": tally(called_healthy[~is_healthy]),
+    }

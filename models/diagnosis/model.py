@@ -1,0 +1,118 @@
+"""A trained network, with everything needed to apply it to another recording."""
+
+import inspect
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from scipy.special import softmax
+
+from models.data.augment import add_noise
+from models.data.labels import Labels
+from models.data.preprocess import Preprocessing, same_rate
+from models.data.recording import Recording, load_recording
+from models.data.source import Source
+from models.data.windows import in_order
+from models.diagnosis.familiarity import Familiarity
+from models.errors import InputError
+from models.networks import network_class
+from models.networks.base import Network
+
+BATCH_SAMPLES = 2**15  # per window of context; small enough for activations to stay in cache
+
+
+class Scored(NamedTuple):
+    scores: np.ndarray  # [windows, classes]
+    owners: np.ndarray  # [windows]: the index of each window's signal
+    features: np.ndarray  # [windows, any], or no columns unless asked for
+
+
+@dataclass
+class Model:
+    """What `RUN/model.safetensors` holds. The network is built, untrained, from the rest."""
+
+    name: str
+    settings: dict[str, Any]
+    labels: Labels
+    preprocessing: Preprocessing
+    familiarity: Familiarity
+    channel: str | None = None
+    synthetic: bool = False
+    trained_on: list[str] = field(default_factory=list)  # digests of recordings
+    temperature: float = 1.0
+    epoch: int = 0
+    network: Network = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        build: Any = network_class(self.name)
+        # Defaults are stored too, so that changing one later leaves saved runs as they were.
+        parameters = inspect.signature(build).parameters.values()
+        defaults = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+        self.settings = defaults | self.settings
+        self.network = build(self.labels, self.preprocessing.window, **self.settings)
+
+    @property
+    def device(self) -> torch.device:
+        return self.network.table.device
+
+    def read(
+        self,
+        source: Source,
+        channel: str | None = None,
+        sample_rate: float | None = None,
+        rpm: float | None = None,
+    ) -> Recording:
+        """Load a file as the training files were loaded. Its signal is not preprocessed yet."""
+        return load_recording(
+            source,
+            channel=channel or self.channel,
+            sample_rate=sample_rate,
+            rpm=rpm,
+            assumed_rate=self.preprocessing.source_rate,
+        )
+
+    def objections(self, recording: Recording, signal: np.ndarray) -> list[str]:
+        """Reasons to distrust a verdict on `signal`, which is the recording after preprocessing."""
+        found = self.familiarity.objections(signal, self.preprocessing)
+        own, run = recording.sample_rate, self.preprocessing
+        if own and run.sample_rate and run.source_rate:
+            needed = min(run.sample_rate, run.source_rate)
+            if own < needed and not same_rate(own, needed):
+                found.append(f"it was sampled at {own:g} Hz, slower than the run's {needed:g} Hz")
+        return found
+
+    @torch.inference_mode()
+    def score(
+        self, signals: Sequence[np.ndarray], snr_db: float | None = None, features: bool = False
+    ) -> Scored:
+        """Run the network on every window of preprocessed signals, with seeded noise if asked."""
+        self.network.eval()
+        rng = np.random.default_rng(0)
+        window, context = self.preprocessing.window, self.network.context
+        size = max(1, BATCH_SAMPLES // window) * (context if self.device.type == "cpu" else 32)
+        pieces = []
+        for batch in in_order(signals, window, context, size):
+            windows = batch.windows
+            if snr_db is not None:
+                windows = add_noise(windows, snr_db, self.preprocessing.band, rng)
+            inputs = (torch.from_numpy(x).to(self.device) for x in (windows, batch.lengths))
+            output = self.network(*inputs)
+            hidden = output.features.cpu().numpy() if features else np.empty((len(windows), 0))
+            pieces.append((output.scores.cpu().numpy(), batch.owners, hidden))
+        return Scored(*map(np.concatenate, zip(*pieces, strict=True)))
+
+    def probabilities(self, scores: np.ndarray) -> np.ndarray:
+        """[windows, classes], calibrated."""
+        return softmax(scores.astype(float) / self.temperature, axis=1)
+
+
+def choose_device(name: str | None) -> torch.device:
+    """The device that `--device` names; by default a GPU if there is one."""
+    if name is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.zeros(1, device=name).cpu().to(name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(f"--device {name} is not available: {error}".splitlines()[0]) from error

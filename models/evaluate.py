@@ -1,0 +1,64 @@
+"""`python -m models.evaluate`"""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from tyro.conf import Positional
+
+from models import cli
+
+
+@dataclass(frozen=True)
+class Flags:
+    """Score a run on every window of labelled data."""
+
+    run: Positional[Path]
+    """The run's folder."""
+    data: cli.Location = None
+    """A known data set, a folder of class folders, or a manifest CSV.
+    A synthetic run may leave it out, and gets new synthetic recordings."""
+    snr: cli.Number = None
+    """Add white noise at this signal-to-noise ratio, in dB."""
+    json: bool = False
+    """Print only JSON on standard output."""
+    channel: cli.Name = None
+    """The signal's name, or its column number from 0. Default: the run's."""
+    sample_rate: cli.Hertz = None
+    """For files that do not state theirs. Default: that of the training files."""
+    device: cli.Name = None
+    """cpu, cuda, cuda:1 and so on. Default: a GPU if there is one."""
+
+
+def main(argv: list[str] | None = None) -> int:
+    flags = cli.parse(Flags, "evaluate", argv)
+    cli.check_range(flags, "snr", -60, 200)
+    cli.check_range(flags, "sample_rate", 1e-3)
+    cli.check_exists(flags.run, flags.data)
+
+    from models.diagnosis import load_model
+    from models.diagnosis.evaluation import evaluate
+    from models.reports import terminal
+
+    model = load_model(flags.run, flags.device)
+    metrics, notes = evaluate(
+        model,
+        Path(flags.data) if flags.data else None,
+        snr_db=flags.snr,
+        channel=flags.channel,
+        sample_rate=flags.sample_rate,
+    )
+    if model.synthetic:
+        notes.append(cli.SYNTHETIC)
+        metrics["joint"]["synthetic"] = True
+    for note in notes:
+        cli.say("note", note)
+    if flags.json:
+        print(json.dumps(metrics, indent=1))
+    else:
+        terminal.show_metrics(metrics)
+    return 0
+
+
+if __name__ == "__main__":
+    cli.run(main)

@@ -1,0 +1,83 @@
+"""Blocks that networks share.
+
+Sequences are [windows, time, channels] throughout. That is already the [nodes, features] of a
+graph over time steps, and the channels-last layout in which convolutions run fastest.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+import fastgraph as fg
+
+
+def _as_image(x: Tensor) -> Tensor:
+    """View [B, T, C] as a channels-last [B, C, 1, T]."""
+    return x.unsqueeze(1).permute(0, 3, 1, 2)
+
+
+def _as_sequence(image: Tensor) -> Tensor:
+    return image.permute(0, 2, 3, 1).squeeze(1)
+
+
+def max_pool(x: Tensor, size: int) -> Tensor:
+    """[B, T, C] to [B, ceil(T / size), C]."""
+    return _as_sequence(F.max_pool2d(_as_image(x), (1, size), ceil_mode=True))
+
+
+class NormReLU(nn.BatchNorm1d):
+    """BatchNorm over the last axis, then ReLU."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.flatten(0, -2)).relu_().view(x.shape)
+
+
+class Conv(nn.Conv1d):
+    """A convolution over time with "same" padding: [B, T, in] to [B, T, out]."""
+
+    def __init__(self, inputs: int, outputs: int, kernel: int) -> None:
+        super().__init__(inputs, outputs, kernel)
+
+    def forward(self, x: Tensor) -> Tensor:
+        weight = self.weight.unsqueeze(2).contiguous(memory_format=torch.channels_last)
+        return _as_sequence(F.conv2d(_as_image(x), weight, self.bias, padding="same"))
+
+
+class ConvBlock(nn.Module):
+    """Convolution, BatchNorm, ReLU."""
+
+    def __init__(self, inputs: int, outputs: int, kernel: int) -> None:
+        super().__init__()
+        self.conv = Conv(inputs, outputs, kernel) if kernel > 1 else fg.nn.Linear(inputs, outputs)
+        self.norm = NormReLU(outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.norm(self.conv(x))
+
+
+class ECA(nn.Module):
+    """Efficient channel attention: gates [B, C] from three taps over channel means [B, C]."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.conv = nn.Conv1d(1, 1, 3, padding=1, bias=False)
+
+    def forward(self, means: Tensor) -> Tensor:
+        return self.conv(means.unsqueeze(1)).squeeze(1).sigmoid()
+
+
+class SqueezeExcite(nn.Module):
+    """Gates [B, C] from two dense layers over channel means [B, C]."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.squeeze = fg.nn.Linear(channels, channels // 4)
+        self.excite = fg.nn.Linear(channels // 4, channels)
+
+    def forward(self, means: Tensor) -> Tensor:
+        return self.excite(self.squeeze(means).relu()).sigmoid()
+
+
+def spectrum(windows: Tensor) -> Tensor:
+    """FFT magnitudes [windows, samples], scaled to keep each window's mean square."""
+    return torch.fft.fft(windows, norm="ortho").abs()

@@ -1,0 +1,72 @@
+"""Pages and their figures. Everything is inlined, and no text can become markup or script."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jinja2
+import matplotlib
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from models.errors import printable
+from models.reports.wording import percent
+
+_STYLE: Any = {
+    "svg.fonttype": "none",  # the browser draws the text, in any script
+    "svg.hashsalt": "fastgraph",
+    "text.parse_math": False,
+    "text.usetex": False,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "lines.linewidth": 1.2,
+}
+
+
+def _visible(value: object) -> object:
+    return printable(value) if type(value) is str and not value.isprintable() else value
+
+
+def render(template: str, **values: Any) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("models.reports", "."),
+        autoescape=True,
+        finalize=_visible,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["percent"] = percent
+    return environment.get_template(template).render(**values)
+
+
+def figure(draw: Callable[[Axes], object], width: float = 5.4, height: float = 3.0) -> str:
+    """Draw one chart, and return it as an SVG data URL for an <img>."""
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        canvas = Figure(figsize=(width, height), layout="constrained")
+        draw(canvas.add_subplot())
+        svg = io.BytesIO()
+        canvas.savefig(svg, format="svg", metadata={"Date": None})
+    return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
+
+
+def colour(index: int) -> tuple[float, ...]:
+    """Ten strong colours, then their ten pale partners."""
+    return matplotlib.colormaps["tab20"](2 * (index % 10) + index // 10 % 2)
+
+
+def side_legend(
+    axes: Axes, handles: Sequence[Artist], names: Sequence[str], most: int = 16
+) -> None:
+    short = [name if len(name) <= 32 else f"{name[:31]}…" for name in map(printable, names[:most])]
+    legend = axes.legend(
+        handles[:most], ["."] * len(short), loc="upper left", bbox_to_anchor=(1, 1)
+    )
+    for text, name in zip(legend.get_texts(), short, strict=True):
+        text.set_text(name)  # passed to legend(), a name that starts with _ may be dropped

@@ -1,0 +1,106 @@
+"""Terminal output. Labels and file names are printed as they are, never read as markup."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import rich.box
+import rich.table
+from rich.console import Console
+from rich.progress import Progress
+from rich.text import Text
+
+from models.diagnosis.verdict import Verdict
+from models.errors import printable
+from models.reports import wording
+from models.storage import REPORT
+
+MAX_FILES_SHOWN = 100
+
+
+def _line(text: str = "") -> None:
+    print(printable(text), flush=True)
+
+
+def _table(table: wording.Table) -> None:
+    drawn = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
+    for index, name in enumerate(table.header):
+        drawn.add_column(
+            name, justify="left" if index < table.text_columns else "right", overflow="fold"
+        )
+    for row in table.rows:
+        drawn.add_row(*(Text(printable(cell)) for cell in row))
+    console = Console()
+    if not console.is_terminal:
+        console.width = 1000  # a log has no edge to fold at
+    _line()
+    _line(table.title)
+    console.print(drawn)
+
+
+def show_plan(record: dict[str, Any], run: Path) -> None:
+    data = record["data"]
+    if record["synthetic"]:
+        _line("No --data was given, so the recordings are synthetic, from a bearing simulator.")
+    _line(wording.data_sentence(data))
+    files = wording.files_table(data)
+    files.rows, hidden = files.rows[:MAX_FILES_SHOWN], len(files.rows) - MAX_FILES_SHOWN
+    _table(files)
+    if hidden > 0:
+        _line(f"and {hidden} more, which the report lists")
+    _table(wording.windows_table(data))
+    _line()
+    for note in data["notes"]:
+        _line(f"note: {note}")
+    _line(
+        f"Training {record['model']} ({record['parameters']:,} parameters, {record['backend']} "
+        f"kernels) for {record['epochs']} epochs on a {record['split']['kind']} split, into {run}"
+    )
+    if record["history"]:
+        _line(f"Resuming after epoch {len(record['history'])}")
+
+
+@contextmanager
+def progress(done: int, total: int, wanted: bool) -> Iterator[Callable[[], None]]:
+    """A bar on a terminal, and nothing in a log. Yields the function that counts a step."""
+    console = Console()
+    with Progress(
+        console=console, transient=True, disable=not (wanted and console.is_terminal)
+    ) as bar:
+        task = bar.add_task("Training", total=total, completed=done)
+        yield lambda: bar.advance(task)
+
+
+def show_epoch(row: dict[str, Any], epochs: int) -> None:
+    losses = ", ".join(f"{name} {value:.3f}" for name, value in row["loss"].items())
+    recall = wording.percent(row["validation"]["recall"])
+    epoch = f"epoch {row['epoch']}/{epochs} ({row['seconds']:.1f} s)"
+    _line(f"{epoch}: loss {losses}; validation recall {recall}")
+
+
+def show_metrics(metrics: dict[str, Any]) -> None:
+    for table in wording.task_tables(metrics).values():
+        _table(table)
+    _line()
+    for line in wording.headline(metrics):
+        _line(line)
+
+
+def show_result(record: dict[str, Any], run: Path) -> None:
+    _line()
+    _line(f"Test results of epoch {record['best_epoch']}, the best on validation data")
+    show_metrics(record["test"])
+    for line in wording.caveats(record):
+        _line(line)
+    _line(f"Report: {run / REPORT}")
+
+
+def show_verdict(verdict: Verdict) -> None:
+    _line(
+        f"{verdict.file}: {'UNFAMILIAR, nearest to ' if verdict.unfamiliar else ''}"
+        f"{' / '.join(verdict.labels.values())}, confidence {wording.percent(verdict.confidence)}, "
+        f"{verdict.agreement:.0%} of {len(verdict.probabilities)} windows agree"
+    )
+    for warning in verdict.warnings:
+        _line(f"  {warning}")

@@ -1,0 +1,123 @@
+"""Sentences and tables that the terminal and the pages share."""
+
+from dataclasses import dataclass
+from os.path import commonpath, dirname, isabs, sep
+from typing import Any
+
+from models.errors import listing
+
+_MEANING = {
+    "time": "Tested on the end of each training recording. This shows that the model knows the "
+    "same recording, later. It does not show how it does on another recording, load or part.",
+    "random": "Tested on random windows of the training recordings, as in the papers. Nearly any "
+    "model scores well here. It does not show how it does on another recording, load or part.",
+    "file": "Tested on whole recordings that training never saw. This shows how the model does on "
+    "another recording. It does not show new parts or conditions, unless those files had them.",
+    "condition": "Tested on a working condition that training never saw ({}). This shows how the "
+    "model does at another load or speed. It does not show how it does on other parts or machines.",
+    "part": "Tested on physical parts that training never saw ({}). This shows how the model does "
+    "on a new fault of a known kind. It does not show how it does on another machine.",
+}
+
+
+@dataclass
+class Table:
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    text_columns: int = 1  # the rest hold numbers
+
+
+def split_meaning(kind: str, test_on: list[str]) -> str:
+    return _MEANING[kind].format(listing(test_on))
+
+
+def percent(value: float | None) -> str:
+    """Never rounds up to 100%."""
+    return "-" if value is None else f"{value if value == 1 else min(value, 0.999):.1%}"
+
+
+def _figure(value: float | None, form: str) -> str:
+    return "-" if value is None else format(value, form)
+
+
+def data_sentence(data: dict[str, Any]) -> str:
+    rate = data["sample_rate"]
+    text = f"{len(data['files'])} recordings ({data['layout']}), {data['window']} samples a window"
+    text += f" at {rate:g} Hz." if rate else ". With no sample rate, frequencies are per sample."
+    if data["lowpass"]:
+        text += f" Their rates differ, so all are low-passed at {data['lowpass']:g} Hz."
+    return text
+
+
+def files_table(data: dict[str, Any]) -> Table:
+    files = data["files"]
+    names = [file["file"] for file in files]
+    folder = commonpath(map(dirname, names)) if len(set(map(isabs, names))) == 1 else ""
+    timed = data["sample_rate"] is not None
+    rows = [
+        [
+            file["file"].removeprefix(folder + sep) if folder else file["file"],
+            " / ".join(filter(None, (file["fault"], file["severity"]))),
+            file["channel"],
+            "all" if len(file["used_for"]) == 3 else ", ".join(file["used_for"]) or "left out",
+            _figure(file["sample_rate"], "g"),
+            f"{file['seconds']:.2f}" if timed else str(file["samples"]),
+            _figure(file["turns_per_window"], ".2f"),
+        ]
+        for file in files
+    ]
+    header = ["File", "Class", "Channel", "Splits", "Hz", "Seconds" if timed else "Samples"]
+    return Table(f"Files in {folder}" if folder else "Files", [*header, "Turns/window"], rows, 4)
+
+
+def windows_table(data: dict[str, Any]) -> Table:
+    rows = [[name, *map(str, counts.values())] for name, counts in data["windows"].items()]
+    title = f"Windows (training stride {data['stride']})"
+    return Table(title, ["Class", "Train", "Validation", "Test"], rows)
+
+
+def task_tables(metrics: dict[str, Any]) -> dict[str, Table]:
+    def row(name: str, scores: dict[str, Any], windows: int) -> list[str]:
+        shares = [percent(scores[key]) for key in ("precision", "recall", "f1")]
+        return [name, *shares, _figure(scores["auc"], ".3f"), str(windows)]
+
+    return {
+        task: Table(
+            f"{task.capitalize()}: accuracy {percent(scores['accuracy'])}",
+            ["Class", "Precision", "Recall", "F1", "AUC", "Windows"],
+            [
+                *(row(name, of, of["windows"]) for name, of in scores["classes"].items()),
+                row("(macro average)", scores, scores["windows"]),
+                row("(weighted average)", scores["weighted"], scores["windows"]),
+            ],
+        )
+        for task, scores in metrics.items()
+        if task != "joint"
+    }
+
+
+def headline(metrics: dict[str, Any]) -> list[str]:
+    joint, fault = metrics["joint"], metrics["fault"]
+    lines = [f"Joint accuracy: {percent(joint['accuracy'])} of {joint['windows']} windows."]
+    if fault["false_alarms"] is None:
+        return [*lines, "No class is known as healthy (--healthy), so no false alarms are counted."]
+    for key, kind in (("false_alarms", "healthy"), ("missed_faults", "faulty")):
+        name = key.replace("_", " ").capitalize()
+        lines.append(f"{name}: {fault[key]['count']} of {fault[key]['windows']} {kind} windows.")
+    return lines
+
+
+def caveats(record: dict[str, Any]) -> list[str]:
+    """What a reader of a run's figures must know."""
+    lines = [record["split"]["shows"]]
+    if record["context"] > 1:
+        lines.append(f"This network sees up to {record['context']} consecutive windows at a time.")
+    if record["synthetic"]:
+        lines.append("The data is synthetic, so these figures say nothing about a real machine.")
+    if not record["complete"]:
+        lines.append(
+            f"Training was stopped after {len(record['history'])} of {record['epochs']} epochs. "
+            "The model is usable, and --resume goes on with it."
+        )
+    return lines

@@ -1,0 +1,58 @@
+"""A run's folder: its file names, and writes that are whole or not at all."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from models.errors import InputError
+
+FORMAT_VERSION = 1
+OPTIONS = "options.json"
+MODEL = "model.safetensors"
+STATE = "resume.safetensors"
+METRICS = "metrics.json"
+REPORT = "report.html"
+LOCK = ".lock"
+PARTIAL = ".partial"
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Neither a kill nor a full disk can damage what `path` held before."""
+    partial = path.with_name(f".{path.name}{PARTIAL}")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written: {error.strerror}") from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def versioned(content: dict[str, Any], indent: int | None = None) -> str:
+    return json.dumps({"format_version": FORMAT_VERSION, **content}, indent=indent, allow_nan=False)
+
+
+def parse_versioned(text: str | bytes, path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(text)
+        version = int(content.pop("format_version"))
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{path}: damaged, or not written by fastgraph") from error
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{path}: has format version {version}, and this release reads up to "
+            f"{FORMAT_VERSION}; upgrade fastgraph"
+        )
+    return content
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    write_atomically(path, f"{versioned(content, indent=1)}\n".encode())
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    return parse_versioned(path.read_bytes(), path)

@@ -1,0 +1,118 @@
+"""From the flags to data that is ready to train on: files, recordings, split, labels."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from models.data.catalog import find_sources
+from models.data.labels import Labels, learn_labels, natural_order
+from models.data.preprocess import Preprocessing, plan_preprocessing
+from models.data.recording import Recording, collect_notes, load_recording
+from models.data.simulator import simulated_recordings
+from models.data.splits import Split, split_recordings
+from models.data.windows import count_windows
+from models.networks import network_class
+from models.networks.recipe import Recipe
+from models.training.options import Options
+
+
+@dataclass
+class Prepared:
+    layout: str
+    recordings: list[Recording]  # preprocessed
+    preprocessing: Preprocessing
+    split: Split
+    labels: Labels
+    stride: int
+    notes: list[str]
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes with any sample, label or cut, and not with the files' places."""
+        parts = [
+            [
+                (s.recording.digest, s.start, s.stop, self.labels.of(s.recording.source))
+                for s in part
+            ]
+            for part in self.split.parts.values()
+        ]
+        return hashlib.sha256(
+            json.dumps([self.preprocessing.sample_rate, parts]).encode()
+        ).hexdigest()
+
+    def summary(self) -> dict[str, Any]:
+        """What was read, as `metrics.json` keeps it."""
+        window, rate = self.preprocessing.window, self.preprocessing.sample_rate
+        windows: dict[str, dict[str, int]] = {}
+        roles: dict[int, dict[str, None]] = {id(r): {} for r in self.recordings}
+        for role, segments in self.split.parts.items():
+            for segment in segments:
+                name = " / ".join(
+                    label or "?" for label in self.labels.of(segment.recording.source)
+                )
+                counts = windows.setdefault(name, dict.fromkeys(self.split.parts, 0))
+                stride = self.stride if role == "train" else window
+                counts[role] += count_windows(segment.signal.size, window, stride)
+                roles[id(segment.recording)][role] = None
+        files = [
+            {
+                "file": r.name,
+                "fault": r.source.fault,
+                "severity": r.source.severity,
+                "channel": r.channel,
+                "sample_rate": r.sample_rate,
+                "samples": r.signal.size,
+                "seconds": r.signal.size / rate if rate else None,
+                "turns_per_window": window / rate * r.rpm / 60 if rate and r.rpm else None,
+                "used_for": list(roles[id(r)]),
+            }
+            for r in self.recordings
+        ]
+        return {
+            "layout": self.layout,
+            "window": window,
+            "stride": self.stride,
+            "sample_rate": rate,
+            "lowpass": self.preprocessing.lowpass,
+            "healthy": self.labels.healthy,
+            "files": files,
+            "windows": {name: windows[name] for name in sorted(windows, key=natural_order)},
+            "notes": self.notes,
+        }
+
+
+def prepare(options: Options, recipe: Recipe) -> Prepared:
+    if options.data is None:
+        layout, recordings, notes = "synthetic", simulated_recordings(seed=0), []
+    else:
+        catalog = find_sources(Path(options.data))
+        recordings = [
+            load_recording(
+                source, channel=options.channel, sample_rate=options.sample_rate, rpm=options.rpm
+            )
+            for source in catalog.sources
+        ]
+        layout, notes = catalog.layout, catalog.notes + collect_notes(recordings)
+    window = options.window
+    preprocessing = plan_preprocessing(recordings, window, options.resample, options.sample_rate)
+    for recording in recordings:
+        recording.signal = preprocessing.apply(recording)
+    split = split_recordings(
+        recordings,
+        options.split or recipe.split,
+        window=window,
+        context=network_class(options.model).context,
+        test_on=options.test_on,
+        seed=options.seed,
+    )
+    sources = [segment.recording.source for segment in split.train]
+    tasks = {
+        "fault": True,
+        "severity": split.scores_severity and any(source.severity for source in sources),
+        "condition": options.predict_condition,
+    }
+    labels = learn_labels(sources, tuple(filter(tasks.get, tasks)), options.healthy)
+    stride = options.stride or round(window * (1 - recipe.overlap))
+    return Prepared(layout, recordings, preprocessing, split, labels, stride, notes + split.notes)

@@ -1,0 +1,164 @@
+"""One training run, from the flags to the report.
+
+Files are replaced whole, in an order that leaves a run resumable between any two writes: the
+options; after each epoch the best model, then the state; at the end the report, then the metrics.
+"""
+
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import fastgraph as fg
+from models.diagnosis.checkpoint import save_model
+from models.diagnosis.familiarity import fit_familiarity
+from models.diagnosis.model import Model
+from models.errors import InputError
+from models.networks import network_class
+from models.reports import terminal
+from models.storage import METRICS, STATE, read_json
+from models.tensor_file import read_tensors, write_tensors
+from models.training.finish import finish
+from models.training.folder import claim_folder
+from models.training.options import Options
+from models.training.prepare import Prepared, prepare
+from models.training.team import Team, join_team
+from models.training.trainer import Trainer, best_epoch
+
+SYNTHETIC_EPOCHS = 8  # the simulator's faults are easy, and a first try should be quick
+
+
+def train(options: Options) -> dict[str, Any] | None:
+    """Train, and return what `metrics.json` holds. Under torchrun, only the leader gets it."""
+    options.check()
+    with join_team(options.device) as team, ExitStack() as held:
+        options = team.from_leader(options) if options.resume else options
+        if finished := team.from_leader(_finished(options) if team.leads else None):
+            if team.leads:
+                terminal.show_result(finished, Path(options.out or ""))
+            return finished if team.leads else None
+        recipe = network_class(options.model).recipes[options.recipe]
+        data = prepare(options, recipe)
+        if data.fingerprint != team.from_leader(data.fingerprint):
+            raise InputError(f"{options.data}: differs from the data that rank 0 read")
+        run = held.enter_context(claim_folder(options)) if team.leads else None
+        model = _new_model(options, data, recipe.settings)
+        epochs = options.epochs or recipe.epochs or (SYNTHETIC_EPOCHS if model.synthetic else None)
+        trainer = Trainer(model, data, recipe, epochs, options.seed, team)
+        history = _restore(trainer, run, team)
+        record = {
+            "model": options.model,
+            "recipe": options.recipe,
+            "seed": options.seed,
+            "synthetic": model.synthetic,
+            "parameters": sum(parameter.numel() for parameter in model.network.parameters()),
+            "backend": fg.backend(team.device),
+            "processes": team.size,
+            "epochs": trainer.epochs,
+            "split": {"kind": data.split.kind, "test_on": data.split.test_on},
+            "data": data.summary(),
+            "history": history,
+        }
+        if run:
+            terminal.show_plan(record, run)
+        with _polite_stop() as stop:
+            _run_epochs(trainer, history, run, stop)
+            if not run:
+                return None
+            if not history:  # stopped within the first epoch
+                trainer.validate()
+                save_model(model, run)
+            record = finish(run, data, record, str(team.device))
+        terminal.show_result(record, run)
+        return record
+
+
+def _finished(options: Options) -> dict[str, Any] | None:
+    if not (options.resume and options.out and Path(options.out, METRICS).is_file()):
+        return None
+    record = read_json(Path(options.out, METRICS))
+    if not record["complete"]:
+        return None
+    Path(options.out, STATE).unlink(missing_ok=True)
+    return record
+
+
+def _new_model(options: Options, data: Prepared, settings: dict[str, Any]) -> Model:
+    torch.manual_seed(options.seed)
+    return Model(
+        options.model,
+        settings | options.settings,
+        data.labels,
+        data.preprocessing,
+        fit_familiarity(data.split.train, data.preprocessing),
+        options.channel,
+        synthetic=options.data is None,
+        trained_on=sorted({segment.recording.digest for segment in data.split.train}),
+    )
+
+
+def _restore(trainer: Trainer, run: Path | None, team: Team) -> list[dict[str, Any]]:
+    """Load the state after the last whole epoch, if there is one, and return the history."""
+    saved = team.from_leader(read_tensors(run / STATE) if run and (run / STATE).exists() else None)
+    if saved is None:
+        return []
+    header, tensors = saved
+    if header["fingerprint"] != trainer.data.fingerprint:
+        raise InputError("the data has changed since this run began; start a new run")
+    trainer.restore(tensors)
+    return header["history"]
+
+
+def _run_epochs(
+    trainer: Trainer, history: list[dict[str, Any]], run: Path | None, stop: threading.Event
+) -> None:
+    """Train until done or stopped, adding to `history`. Only the leader has a `run`."""
+    steps = trainer.steps
+    with terminal.progress(len(history) * steps, trainer.epochs * steps, bool(run)) as advance:
+
+        def go_on() -> bool:
+            advance()
+            return not trainer.team.any(stop.is_set())
+
+        for epoch in range(len(history) + 1, trainer.epochs + 1):
+            started = time.perf_counter()
+            if (losses := trainer.train_epoch(epoch, go_on)) is None:
+                return
+            if not run:
+                continue
+            row = {"epoch": epoch, "loss": losses, "validation": trainer.validate()}
+            history.append(row | {"seconds": time.perf_counter() - started})
+            if best_epoch(history) is history[-1]:
+                trainer.model.epoch = epoch
+                save_model(trainer.model, run)
+            header = {"fingerprint": trainer.data.fingerprint, "history": history}
+            write_tensors(run / STATE, header, trainer.state())
+            terminal.show_epoch(history[-1], trainer.epochs)
+
+
+@contextmanager
+def _polite_stop() -> Iterator[threading.Event]:
+    """Turn the first Ctrl-C or SIGTERM into a request to stop. A second one acts as usual."""
+    stop = threading.Event()
+    in_main = threading.current_thread() is threading.main_thread()
+    usual = {n: signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM) if in_main}
+
+    def restore() -> None:
+        for number, handler in usual.items():
+            signal.signal(number, handler)
+
+    def request(*_: object) -> None:
+        stop.set()
+        restore()
+
+    for number in usual:
+        signal.signal(number, request)
+    try:
+        yield stop
+    finally:
+        restore()

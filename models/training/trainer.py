@@ -1,0 +1,131 @@
+"""The training loop. An epoch depends only on the state before it, the seed and its number."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from models.data.segment import Segment
+from models.data.windows import Sampler
+from models.diagnosis.calibration import fit_temperature, log_loss
+from models.diagnosis.metrics import measure, truth_of
+from models.diagnosis.model import Model
+from models.errors import InputError
+from models.networks.recipe import Recipe
+from models.tensor_file import under
+from models.training.prepare import Prepared
+from models.training.team import Team
+
+MIN_STEPS = 16  # per epoch, so that BatchNorm's running statistics settle on little data too
+MIN_EPOCHS, MAX_EPOCHS = 3, 40
+WARM_UP = 0.05  # of all steps
+
+
+class Trainer:
+    def __init__(
+        self,
+        model: Model,
+        data: Prepared,
+        recipe: Recipe,
+        epochs: int | None,
+        seed: int,
+        team: Team,
+    ) -> None:
+        self.model, self.data, self.recipe, self.seed, self.team = model, data, recipe, seed, team
+        self.targets = self._targets(data.split.train)
+        signals = [segment.signal for segment in data.split.train]
+        self.sampler = Sampler(signals, self.targets, data.preprocessing.window, data.stride)
+        per_class = recipe.windows_per_class
+        windows = per_class * self.sampler.class_count if per_class else self.sampler.counts.sum()
+        self.steps = max(math.ceil(windows / recipe.batch), 1 if per_class else MIN_STEPS)
+        affordable = round(recipe.budget / (self.steps * recipe.batch))
+        self.epochs = epochs or recipe.epochs or min(max(affordable, MIN_EPOCHS), MAX_EPOCHS)
+        self.network = team.wrap(model.network.to(team.device))
+        self.optimizer = _optimizer(model.network, recipe)
+
+    def _targets(self, segments: list[Segment]) -> np.ndarray:
+        labels = self.model.labels
+        return labels.encode([labels.of(segment.recording.source) for segment in segments])
+
+    def train_epoch(self, epoch: int, go_on: Callable[[], bool]) -> dict[str, float] | None:
+        """The mean of each loss, or None if `go_on`, asked after every step, said no."""
+        rng = np.random.default_rng([self.seed, epoch, self.team.rank])
+        torch.manual_seed(int(rng.integers(2**62)))
+        self.network.train()
+        total = torch.zeros((), device=self.team.device)
+        for step in range(self.steps):
+            for group in self.optimizer.param_groups:
+                group["lr"] = self._learning_rate((epoch - 1) * self.steps + step)
+            losses = self.network(*self._draw(rng)).losses
+            terms = torch.stack(list(losses.values()))
+            self.optimizer.zero_grad()
+            terms.sum().backward()
+            self.optimizer.step()
+            total = total + terms.detach()
+            if not go_on():
+                return None
+        means = self.team.mean(total / self.steps)
+        if not means.isfinite().all():
+            raise InputError(
+                f"the loss overflowed in epoch {epoch}; rescale the signals or weights"
+            )
+        return dict(zip(losses, means.tolist(), strict=True))
+
+    def _draw(self, rng: np.random.Generator) -> list[Tensor]:
+        augment = self.recipe.augmentation
+        size = max(2, math.ceil(self.recipe.batch / self.team.size))
+        batch = self.sampler.draw(size, self.model.network.context, augment is not None, rng)
+        windows = augment(batch, self.data.preprocessing.band, rng) if augment else batch.windows
+        arrays = windows, batch.lengths, self.targets[batch.owners]
+        return [torch.from_numpy(array).to(self.team.device) for array in arrays]
+
+    def _learning_rate(self, step: int) -> float:
+        if not self.recipe.anneal:
+            return self.recipe.learning_rate
+        done = (step + 0.5) / (self.epochs * self.steps)
+        return self.recipe.learning_rate * min(done / WARM_UP, (1 + math.cos(math.pi * done)) / 2)
+
+    def validate(self) -> dict[str, float]:
+        """Calibrate the model on the validation part, and score it there."""
+        model, segments = self.model, self.data.split.validation
+        scored = model.score([segment.signal for segment in segments])
+        allowed = model.labels.allowed(self._targets(segments))[scored.owners]
+        taught = allowed.any(axis=1)  # a held-out file may bring a combination that is no class
+        model.temperature = fit_temperature(scored.scores[taught], allowed[taught])
+        truth = truth_of(model.labels, segments, scored)
+        joint = measure(model.labels, truth, model.probabilities(scored.scores))["joint"]
+        loss = log_loss(scored.scores[taught], allowed[taught])
+        return {"accuracy": joint["accuracy"], "recall": joint["recall"], "loss": loss}
+
+    def state(self) -> dict[str, Tensor]:
+        tensors = self.model.network.state_dict(prefix="network.")
+        for name, parameter in self.model.network.named_parameters():
+            for key, value in self.optimizer.state[parameter].items():
+                tensors[f"optimizer.{name}.{key}"] = value
+        return tensors
+
+    def restore(self, tensors: dict[str, Tensor]) -> None:
+        network = self.model.network
+        network.load_state_dict(under("network.", tensors))
+        names = [name for name, _ in network.named_parameters()]
+        state = {index: under(f"optimizer.{name}.", tensors) for index, name in enumerate(names)}
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state})
+
+
+def _optimizer(network: torch.nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
+    settings: dict[str, Any] = {
+        "lr": recipe.learning_rate,
+        "weight_decay": recipe.weight_decay,
+        "fused": True,
+    }
+    if recipe.optimizer == "sgd":
+        return torch.optim.SGD(network.parameters(), momentum=0.9, **settings)
+    return torch.optim.AdamW(network.parameters(), **settings)
+
+
+def best_epoch(history: list[dict[str, Any]]) -> dict[str, Any]:
+    """The highest macro recall on validation data, and among equals the lowest loss."""
+    return max(history, key=lambda row: (row["validation"]["recall"], -row["validation"]["loss"]))
