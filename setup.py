@@ -30,6 +30,7 @@ INSTRUCTION_SETS = X86 if platform.machine() in ("x86_64", "AMD64") else {"neon"
 # No contraction: a fused multiply-add appears only where a kernel asks for one, so that a formula
 # gives the same bits wherever it is inlined.
 CXX_FLAGS = ["-std=c++17", "-fPIC", "-fvisibility=hidden", "-ffp-contract=off", "-Wall"]
+KERNEL_FLAGS = ["-O2", "-fno-math-errno"]
 
 # The names that torch accepts in TORCH_CUDA_ARCH_LIST.
 CARD_FAMILIES = {
@@ -70,7 +71,7 @@ def cpu_jobs(temp: Path, target: Path) -> tuple[list[Job], Job]:
 
     jobs = [job(CSRC / "cpu_module.cpp", "all", ["-O1", *binding_flags("_fastgraph_cpu")])]
     for name, flags in INSTRUCTION_SETS.items():
-        options = ["-O2", f"-DFG_ISA={name}", *flags.split()]
+        options = [*KERNEL_FLAGS, f"-DFG_ISA={name}", *flags.split()]
         jobs += [job(source, name, options) for source in sorted(CSRC.glob("*/cpu*.cpp"))]
     link = [*compiler(), "-shared", *(str(out) for out, _ in jobs), *environment("LDFLAGS")]
     if sys.platform == "darwin":

@@ -7,13 +7,14 @@ import zlib
 from pathlib import Path
 
 CSRC = Path(__file__).resolve().parent.parent / "csrc"
-_SUFFIXES = {"_fastgraph_cpu": {".h", ".cpp"}, "_fastgraph_cuda": {".h", ".cu", ".cuh"}}
+_FOREIGN = {"_fastgraph_cpu": ("*.cu", "*.cuh"), "_fastgraph_cuda": ("cpu*",)}
 
 
 def fingerprint(module: str) -> int:
     """A checksum of the files that `module` is built from."""
     checksum = 0
     for path in sorted(CSRC.rglob("*")):
-        if path.suffix in _SUFFIXES[module]:
+        is_source = path.suffix in (".h", ".cpp", ".cu", ".cuh")
+        if is_source and not any(path.match(pattern) for pattern in _FOREIGN[module]):
             checksum = zlib.crc32(path.read_bytes(), checksum)
     return checksum

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastgraph as fg
+from fastgraph import backends
 from fastgraph.topk import find_neighbors
 from tests.compare import assert_close, assert_matches_reference
 
@@ -21,11 +22,22 @@ def dense_costs(query, base, metric):
     return -query @ base.T
 
 
+def each_search(backend):
+    """Forces each of the CPU's searches in turn: direct, filter, tree, and last the usual choice."""
+    if backend.name not in backends.CPU_BACKENDS:
+        yield
+        return
+    kernels = backends.load(backend.name)
+    try:
+        for kernels.search in (1, 2, 3, 0):  # noqa: B020
+            yield
+    finally:
+        kernels.search = 0
+
+
 def assert_exact(backend, x, k, metric, base=None, batch=None, base_batch=None, ties=False):
     """The neighbours are the best to rounding; with `ties`, on exact scores, they are the same."""
     placed = [t if t is None else t.to(backend.device) for t in (x, base, batch, base_batch)]
-    found = find_neighbors("test", *placed[:2], k, metric, *placed[2:], skip_self=base is None)
-    index, score = (t.cpu() for t in found)
     points = x if base is None else base
     cost = dense_costs(x, points, metric)
     if base is None:
@@ -34,19 +46,25 @@ def assert_exact(backend, x, k, metric, base=None, batch=None, base_batch=None, 
         cost[batch[:, None] != (batch if base is None else base_batch)] = torch.inf
     cost = torch.cat([cost, cost.new_full((len(x), k + 1), torch.inf)], 1)
     best, order = (t[:, :k] for t in cost.sort(dim=1, stable=True))
-    assert torch.equal(index < 0, best.isinf())
-    if ties:
-        assert torch.equal(index, order.masked_fill(best.isinf(), -1))
-    ordered = index.sort(1).values
-    assert ((ordered[:, 1:] != ordered[:, :-1]) | (ordered[:, 1:] < 0)).all()
+    for _ in each_search(backend):
+        found = find_neighbors("test", *placed[:2], k, metric, *placed[2:], skip_self=base is None)
+        index, score = (t.cpu() for t in found)
+        assert torch.equal(index < 0, best.isinf())
+        if ties:
+            assert torch.equal(index, order.masked_fill(best.isinf(), -1))
+        ordered = index.sort(1).values
+        assert ((ordered[:, 1:] != ordered[:, :-1]) | (ordered[:, 1:] < 0)).all()
 
-    # A distance is accurate relative to itself, and a dot product relative to the two lengths.
-    rounding = torch.finfo(score.dtype).eps * (8 + x.shape[1] ** 0.5)
-    size = best.nan_to_num(posinf=0) if metric == "euclidean" else 1.0
-    if metric == "dot" and len(points):
-        size = x.double().norm(dim=1, keepdim=True) * points.double().norm(dim=1).max()
-    for got in (cost.gather(1, index % cost.shape[1]), score if metric == "euclidean" else -score):
-        assert ((got == best) | ((got - best).abs() <= rounding * size)).all()
+        # A distance is accurate relative to itself, and a dot product relative to the two lengths.
+        rounding = torch.finfo(score.dtype).eps * (8 + x.shape[1] ** 0.5)
+        size = best.nan_to_num(posinf=0) if metric == "euclidean" else 1.0
+        if metric == "dot" and len(points):
+            size = x.double().norm(dim=1, keepdim=True) * points.double().norm(dim=1).max()
+        for got in (
+            cost.gather(1, index % cost.shape[1]),
+            score if metric == "euclidean" else -score,
+        ):
+            assert ((got == best) | ((got - best).abs() <= rounding * size)).all()
 
 
 @pytest.mark.parametrize("metric", METRICS)
@@ -145,9 +163,10 @@ def test_rows_that_are_not_finite_affect_no_other(backend, metric, width):
     x = torch.randn(70 if backend.emulated else 1100, width, device=backend.device)
     dirty = torch.cat([x[:2], x])
     dirty[0, 1], dirty[1, 0] = torch.nan, torch.inf
-    index, score = fg.topk_neighbors(dirty.requires_grad_(), 4, metric)
-    assert torch.equal(index[2:] - 2, fg.topk_neighbors(x, 4, metric).index)
-    assert (index[:2] == -1).all() and score[:2].isnan().all()
+    for _ in each_search(backend):
+        index, score = fg.topk_neighbors(dirty.requires_grad_(), 4, metric)
+        assert torch.equal(index[2:] - 2, fg.topk_neighbors(x, 4, metric).index)
+        assert (index[:2] == -1).all() and score[:2].isnan().all()
     score[2:].sum().backward()
     assert dirty.grad[2:].isfinite().all()
 

@@ -1,0 +1,45 @@
+// What the CPU module and the kernels of each instruction set know of each other.
+//
+// Nothing here is inline. The linker keeps one copy of a shared inline function, and it might be
+// the AVX-512 one. For the same reason the kernels use no standard containers.
+#pragma once
+#include <cstddef>
+
+#include "../gat/gat.h"
+#include "../graph/graph.h"
+#include "../linear/linear.h"
+#include "../sparse/sparse.h"
+#include "../topk/topk.h"
+
+namespace fg {
+
+// The number of torch's threads, and `work(context)` run on that many of them at most.
+int thread_count();
+void run_workers(int workers, void (*work)(void*), void* context);
+
+// 64-byte aligned scratch. Throws std::bad_alloc.
+void* allocate(size_t bytes);
+void release(void* memory);
+
+// How top-k searches a graph. Tests and benchmarks force one; otherwise its shape decides.
+enum class Search { ByShape, Direct, Filter, Tree };
+
+#define FG_DECLARE_KERNELS(isa)                  \
+  namespace isa {                                \
+  void run(const TopkArgs&, Search);             \
+  void run(const StepArgs&);                     \
+  void run(const EdgeDotArgs&);                  \
+  void run(const RowMaxArgs&);                   \
+  void run(const RowMaxBackwardArgs&);           \
+  void run(const AttentionArgs&);                \
+  void run(const AttentionBackwardArgs&);        \
+  void run(const MatmulArgs&);                   \
+  bool run(const BuildCsrArgs&); /* any dead? */ \
+  }
+
+FG_DECLARE_KERNELS(avx512)
+FG_DECLARE_KERNELS(avx2)
+FG_DECLARE_KERNELS(sse2)
+FG_DECLARE_KERNELS(neon)
+
+}  // namespace fg

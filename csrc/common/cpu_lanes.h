@@ -1,0 +1,155 @@
+// Arithmetic built on the vector type: across lanes, along a row, and the exponential.
+#pragma once
+#include "cpu_vec.h"
+
+namespace fg::FG_ISA {
+
+// Swaps the lanes of a whose index has bit D with the lanes of b whose index lacks it.
+template <int D, class V, size_t... I>
+FG_INLINE void exchange(V& a, V& b, std::index_sequence<I...>) {
+  constexpr int W = sizeof...(I);
+  const V low = __builtin_shufflevector(a, b, (I & D ? W + (I ^ D) : I)...);
+  b = __builtin_shufflevector(a, b, (I & D ? W + I : I ^ D)...);
+  a = low;
+}
+template <int D, class V>
+FG_INLINE void exchange(V& a, V& b) {
+  exchange<D>(a, b, std::make_index_sequence<kLanes<Lane<V>>>());
+}
+
+// Transposes a square of vectors.
+template <class V, int D = kLanes<Lane<V>> / 2>
+FG_INLINE void transpose(V* v) {
+  FG_UNROLL
+  for (int i = 0; i < kLanes<Lane<V>>; ++i)
+    if (!(i & D)) exchange<D>(v[i], v[i + D]);
+  if constexpr (D > 1) transpose<V, D / 2>(v);
+}
+
+// Lane l is the sum of v[l]'s lanes, added in the same tree whatever l is.
+template <class V, int D = 1>
+FG_INLINE V lane_sums(const V* v) {
+  if constexpr (D == kLanes<Lane<V>>) {
+    return *v;
+  } else {
+    V a = lane_sums<V, 2 * D>(v), b = lane_sums<V, 2 * D>(v + D);
+    exchange<D>(a, b);
+    return a + b;
+  }
+}
+
+// Combines the lanes that are `period` apart, a power of two, and leaves the result in each.
+template <class V, class F, int D = kLanes<Lane<V>> / 2>
+FG_INLINE V across(V v, F combine, int period = 1) {
+  if (D < period) return v;
+  V other = v;
+  exchange<D>(v, other);
+  if constexpr (D == 1)
+    return combine(v, other);
+  else
+    return across<V, F, D / 2>(combine(v, other), combine, period);
+}
+template <class V>
+FG_INLINE V sum_across(V v, int period = 1) {
+  return across(v, [](V a, V b) FG_LAMBDA { return a + b; }, period);
+}
+template <class V>
+FG_INLINE V min_across(V v, int period = 1) {
+  return across(v, [](V a, V b) FG_LAMBDA { return min(a, b); }, period);
+}
+template <class V>
+FG_INLINE V max_across(V v, int period = 1) {
+  return across(v, [](V a, V b) FG_LAMBDA { return max(a, b); }, period);
+}
+
+// A row of `width` > 0 elements: whole vectors, then a last one that may be partial.
+template <class T>
+struct Span {
+  int64_t last;  // where the last vector starts
+  Part<T> tail;
+
+  explicit Span(int64_t width)
+      : last((width - 1) / kLanes<T> * kLanes<T>), tail{int(width - last)} {}
+
+  // Threads `sum` through term(a vector of each row..., sum).
+  template <class F, class... Rows>
+  FG_INLINE Vec<T> fold(F term, Rows... rows) const {
+    Vec<T> sum = term(tail.load(rows + last)..., Vec<T>{});
+    for (int64_t f = 0; f < last; f += kLanes<T>) sum = term(load(rows + f)..., sum);
+    return sum;
+  }
+  FG_INLINE Vec<T> dot(const T* a, const T* b) const {
+    return fold([](Vec<T> x, Vec<T> y, Vec<T> sum) FG_LAMBDA { return fma(x, y, sum); }, a, b);
+  }
+};
+
+// N vectors of a row, few enough to stay in registers while a kernel walks the row's edges.
+template <class T, int N>
+struct Tile {
+  static constexpr int kVectors = N;
+  int64_t offset;
+  Part<T> tail;
+
+  FG_INLINE Vec<T> load(const T* row, int v) const {
+    const T* p = row + offset + v * kLanes<T>;
+    return v == N - 1 ? tail.load(p) : FG_ISA::load(p);
+  }
+  FG_INLINE void store(T* row, int v, Vec<T> value) const {
+    T* p = row + offset + v * kLanes<T>;
+    v == N - 1 ? tail.store(p, value) : FG_ISA::store(p, value);
+  }
+  FG_INLINE void prefetch(const T* row) const {
+    FG_UNROLL
+    for (int byte = 0; byte < N * kBytes; byte += 64)
+      __builtin_prefetch(reinterpret_cast<const char*>(row + offset) + byte);
+    if (tail.n < kLanes<T>) __builtin_prefetch(row + offset + (N - 1) * kLanes<T> + tail.n - 1);
+  }
+};
+
+// Calls body(tile) for tiles that cover `width` elements, each of at most kMost (4 or 8) vectors.
+template <class T, int kMost = 8, class F>
+FG_INLINE void for_tiles(int64_t width, F body) {
+  constexpr int W = kLanes<T>;
+  for (int64_t offset = 0; offset < width;) {
+    const int64_t left = ceil_div(width - offset, W);
+    const int n = left >= kMost ? kMost : left >= 4 ? 4 : left;
+    const Part<T> tail{int(min<int64_t>(W, width - offset - (n - 1) * W))};
+    if (n == kMost)
+      body(Tile<T, kMost>{offset, tail});
+    else if (kMost > 4 && n == 4)
+      body(Tile<T, 4>{offset, tail});
+    else if (n == 3)
+      body(Tile<T, 3>{offset, tail});
+    else if (n == 2)
+      body(Tile<T, 2>{offset, tail});
+    else
+      body(Tile<T, 1>{offset, tail});
+    offset += n * W;
+  }
+}
+
+// e^x for x <= 0, to about one unit in the last place. It keeps NaN, and is 0 below the normals.
+template <class V, class T = Lane<V>>
+FG_INLINE V exp(V x) {
+  constexpr bool single = sizeof(T) == 4;
+  constexpr int mantissa = single ? 23 : 52, degree = single ? 7 : 13;
+  constexpr T lowest = single ? -87 : -708;
+  // Adding `shift` rounds x / ln 2 to an integer n, and leaves n's biased exponent in the low bits.
+  constexpr T shift = single ? 0x1.8p23 + 127 : 0x1.8p52 + 1023;
+  const V clamped = max(splat(lowest), x);
+  const V shifted = fma(clamped, splat(T(1.4426950408889634)), splat(shift)), n = shifted - shift;
+  constexpr T ln2_high = single ? 0x1.62e4p-1 : 0x1.62e42feep-1;
+  constexpr T ln2_low = single ? 1.4286068203094173e-6 : 1.9082149292705877e-10;
+  const V r = fma(n, splat(-ln2_low), fma(n, splat(-ln2_high), clamped));
+
+  double factorial = 1;
+  FG_UNROLL
+  for (int d = 2; d <= degree; ++d) factorial *= d;
+  V series = splat(T(1 / factorial));
+  FG_UNROLL
+  for (int d = degree; d > 0; --d) series = fma(series, r, splat(T(1 / (factorial /= d))));
+  const V power = V(Vec<std::make_unsigned_t<Int<T>>>(shifted) << mantissa);
+  return x < lowest ? V{} : series * power;
+}
+
+}  // namespace fg::FG_ISA

@@ -1,0 +1,131 @@
+// Scratch memory, and loops on torch's threads.
+#pragma once
+#include "cpu.h"
+#include "cpu_lanes.h"
+
+namespace fg::FG_ISA {
+
+// Uninitialised plain data.
+template <class T>
+class Buffer {
+ public:
+  Buffer() = default;
+  explicit Buffer(int64_t count) { reserve(count); }
+  Buffer(const Buffer&) = delete;
+  ~Buffer() { release(data_); }
+
+  // Growing drops the contents.
+  FG_INLINE T* reserve(int64_t count) {
+    if (count > capacity_) {
+      const int64_t capacity = max(count, 2 * capacity_);
+      T* grown = static_cast<T*>(allocate(capacity * sizeof(T)));
+      release(data_);
+      data_ = grown, capacity_ = capacity;
+    }
+    return data_;
+  }
+  operator T*() const { return data_; }
+
+ private:
+  T* data_ = nullptr;
+  int64_t capacity_ = 0;
+};
+
+// Task numbers, handed out as threads come for them: torch's own split is static.
+struct Tasks {
+  int64_t count, taken = 0;
+  bool next(int64_t& task) {
+    return (task = __atomic_fetch_add(&taken, 1, __ATOMIC_RELAXED)) < count;
+  }
+};
+
+// Runs worker(tasks) on each thread. It sets up its scratch, then takes tasks until none are left.
+template <class F>
+void parallel(int64_t count, F worker) {
+  Tasks tasks{count};
+  auto work = [&] { worker(tasks); };
+  const int workers = count > 1 ? min<int64_t>(count, thread_count()) : 1;
+  if (workers == 1) return work();
+  run_workers(workers, [](void* f) { (*static_cast<decltype(work)*>(f))(); }, &work);
+}
+
+template <class F>
+void parallel_for(int64_t count, F body) {
+  parallel(count, [&](Tasks& tasks) {
+    for (int64_t task; tasks.next(task);) body(task);
+  });
+}
+
+// Cuts a CSR's rows into tasks of equal work, by its shape alone. A row is never cut, so its sum
+// has one order however many threads run.
+struct RowBlocks {
+  static constexpr int64_t kRowCost = 4;     // in edges
+  static constexpr int64_t kWork = 1 << 18;  // features times edges: tens of microseconds
+  Csr csr;
+  int64_t size, count;
+
+  RowBlocks(const Csr& csr, int64_t width, int64_t most = 1 << 20) : csr(csr) {
+    const int64_t total = csr.ptr[csr.rows] + kRowCost * csr.rows;
+    size = max(max<int64_t>(kWork / (width + 16), 1), ceil_div(total, most));
+    count = ceil_div(total, size);
+  }
+
+  int64_t first_row(int64_t task) const {
+    int64_t low = 0, high = csr.rows;
+    while (low < high) {
+      const int64_t middle = (low + high) / 2;
+      if (csr.ptr[middle] + kRowCost * middle < task * size)
+        low = middle + 1;
+      else
+        high = middle;
+    }
+    return low;
+  }
+};
+
+// body(first, last) for each block of rows.
+template <class F>
+void for_row_blocks(const Csr& csr, int64_t width, F body) {
+  const RowBlocks blocks(csr, width);
+  parallel_for(blocks.count,
+               [&](int64_t t) { body(blocks.first_row(t), blocks.first_row(t + 1)); });
+}
+
+// How many slots ahead a kernel prefetches its neighbours' rows: about 64 cache lines.
+constexpr int64_t prefetch_distance(int64_t row_bytes) {
+  return 4096 / (row_bytes < 128 ? 128 : row_bytes > 512 ? 512 : row_bytes);
+}
+
+// The slots `distance` ahead of [begin, end), or the same ones at the very end of the array.
+FG_INLINE const int32_t* slots_ahead(const Csr& csr, int64_t begin, int64_t end, int64_t distance) {
+  return csr.col + begin + (end + distance <= csr.capacity ? distance : 0);
+}
+
+// A long row is summed in runs of this many edges, which keeps a hub's rounding error small.
+constexpr int64_t kRun = 256;
+
+// sum[v] = Σ over the edges [begin, end), where add(edge, partial) adds one edge's N vectors.
+template <class V, int N, class F>
+FG_INLINE void sum_edges(V (&sum)[N], int64_t begin, int64_t end, F add) {
+  FG_UNROLL
+  for (int v = 0; v < N; ++v) sum[v] = V{};
+  while (begin < end) {
+    V partial[N];
+    FG_UNROLL
+    for (int v = 0; v < N; ++v) partial[v] = V{};
+    for (const int64_t stop = min(end, begin + kRun); begin < stop; ++begin) add(begin, partial);
+    FG_UNROLL
+    for (int v = 0; v < N; ++v) sum[v] += partial[v];
+  }
+}
+
+template <class T>
+FG_INLINE const T* as(const void* p) {
+  return static_cast<const T*>(p);
+}
+template <class T>
+FG_INLINE T* as(void* p) {
+  return static_cast<T*>(p);
+}
+
+}  // namespace fg::FG_ISA

@@ -1,0 +1,191 @@
+// The module _fastgraph_cpu: picks an instruction set, and lends the kernels torch's threads.
+#include <pybind11/stl.h>
+#include <sys/mman.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <exception>
+#include <vector>
+
+#include "common/bind.h"
+#include "common/cpu.h"
+
+namespace py = pybind11;
+
+namespace fg {
+namespace {
+
+// Two functions of torch's stable C interface. Python finds their addresses.
+int32_t (*torch_parallel_for)(int64_t, int64_t, int64_t, void (*)(int64_t, int64_t, void*), void*);
+int32_t (*torch_get_num_threads)(uint32_t*);
+
+// Faulting in a fresh output 4 kB at a time can cost more than computing it.
+void ask_for_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t kHuge = 2 << 20;
+  const uintptr_t first = (uintptr_t(memory) + kHuge - 1) & -kHuge;
+  const uintptr_t last = (uintptr_t(memory) + bytes) & -kHuge;
+  if (first < last) madvise(reinterpret_cast<void*>(first), last - first, MADV_HUGEPAGE);
+#endif
+}
+
+void fresh(void* memory, int64_t count, Dtype dtype) {
+  const bool wide = dtype == Dtype::F64 || dtype == Dtype::I64;
+  if (memory) ask_for_huge_pages(memory, count * (wide ? 8 : 4));
+}
+
+template <class Args>
+void prepare(const Args& a) {
+  fresh(a.out, a.csr.rows * a.width, a.dtype);
+}
+void prepare(const EdgeDotArgs& a) { fresh(a.out, a.csr.capacity, a.dtype); }
+void prepare(const RowMaxBackwardArgs& a) { fresh(a.grad, a.csr.rows * a.width, a.dtype); }
+void prepare(const MatmulArgs& a) { fresh(a.out, a.rows * a.cols, a.dtype); }
+void prepare(const TopkArgs& a) {
+  fresh(a.index, a.queries * a.k, Dtype::I64);
+  fresh(a.score, a.queries * a.k, a.dtype);
+}
+void prepare(const AttentionArgs& a) {
+  fresh(a.out, a.in.incoming.rows * a.in.heads * a.in.width, a.in.dtype);
+}
+void prepare(const AttentionBackwardArgs& a) {
+  fresh(a.grad_value, a.in.incoming.cols * a.in.heads * a.in.width, a.in.dtype);
+  fresh(a.grad_query, a.in.incoming.rows * a.in.heads * a.in.width, a.in.dtype);
+}
+void prepare(const BuildCsrArgs& a) {
+  fresh(a.out_col, a.capacity, Dtype::I32);
+  fresh(a.out_edge, a.capacity, Dtype::I32);
+}
+
+// Those that this processor runs, best first.
+std::vector<std::string> instruction_sets() {
+#ifdef __x86_64__
+#define FG_HAS __builtin_cpu_supports
+  std::vector<std::string> found;
+  const bool avx2 = FG_HAS("avx2") && FG_HAS("fma") && FG_HAS("bmi") && FG_HAS("bmi2");
+  if (avx2 && FG_HAS("avx512f") && FG_HAS("avx512dq") && FG_HAS("avx512bw") && FG_HAS("avx512vl") &&
+      FG_HAS("avx512vnni"))
+    found.push_back("avx512");
+  if (avx2) found.push_back("avx2");
+  found.push_back("sse2");
+  return found;
+#else
+  return {"neon"};
+#endif
+}
+
+struct Kernels {
+  std::string isa;
+  Search search = Search::ByShape;
+
+  Checker checker(const char* op, const Array& features) const {
+    const Checker c{op, -1};
+    c.require(features.dtype == Dtype::F32 || features.dtype == Dtype::F64,
+              "the CPU kernels take float32 and float64");
+    return c;
+  }
+
+  template <class Args, class... More>
+  auto call(const Args& args, More... more) const {
+    const py::gil_scoped_release unlocked;
+    prepare(args);
+#ifdef __x86_64__
+    if (isa == "avx512") return avx512::run(args, more...);
+    return isa == "avx2" ? avx2::run(args, more...) : sse2::run(args, more...);
+#else
+    return neon::run(args, more...);
+#endif
+  }
+
+  template <class Args>
+  void run(const Args& args, int) const {
+    call(args);
+  }
+  void run(const TopkArgs& args, int) const { call(args, search); }
+
+  bool build_csr(A row, A col, int64_t cols, A ptr, A out_col, A out_edge) const {
+    const Checker c{"build_csr", -1};
+    const Csr out = c.csr(ptr, out_col, out_edge, cols);
+    c.require(out_edge.present && cols >= 0, "edge is missing, or cols is negative");
+    return call(BuildCsrArgs{
+        out.rows, cols, out.capacity, c.dense<int64_t>(row, "row", Dtype::I64, {out.capacity}),
+        c.dense<int64_t>(col, "col", Dtype::I64, {out.capacity}), const_cast<int32_t*>(out.ptr),
+        const_cast<int32_t*>(out.col), const_cast<int32_t*>(out.edge)});
+  }
+
+  void matmul(const std::vector<Array>& left, const std::vector<Array>& right, A bias,
+              A out) const {
+    const Checker c = checker("matmul", out);
+    c.require(left.size() == right.size(), "left and right must pair up");
+    const Dtype t = out.dtype;
+    const int64_t rows = out.shape[0], cols = out.shape[1];
+    std::vector<Product> products;
+    for (size_t p = 0; p < left.size(); ++p) {
+      A a = left[p], b = right[p];
+      const int64_t depth = a.shape[1];
+      products.push_back({{c.strided(a, "left", t, {rows, depth}), a.stride[0], a.stride[1]},
+                          {c.strided(b, "right", t, {depth, cols}), b.stride[0], b.stride[1]},
+                          depth});
+    }
+    call(MatmulArgs{t, rows, cols, int64_t(products.size()), products.data(),
+                    c.optional(bias, "bias", t, {cols}), c.dense(out, "out", t, {rows, cols})});
+  }
+};
+
+}  // namespace
+
+int thread_count() {
+  uint32_t count = 1;
+  torch_get_num_threads(&count);
+  return int(count);
+}
+
+void run_workers(int workers, void (*work)(void*), void* context) {
+  struct Job {
+    void (*work)(void*);
+    void* context;
+    std::atomic<bool> failed{false};
+    std::exception_ptr error;
+  } job{work, context};
+  const auto guarded = [](int64_t, int64_t, void* address) {
+    Job& job = *static_cast<Job*>(address);
+    try {
+      job.work(job.context);
+    } catch (...) {
+      if (!job.failed.exchange(true)) job.error = std::current_exception();
+    }
+  };
+  if (torch_parallel_for(0, workers, 1, guarded, &job))
+    throw std::runtime_error("torch's thread pool failed");
+  if (job.error) std::rethrow_exception(job.error);
+}
+
+void* allocate(size_t bytes) {
+  void* memory = nullptr;
+  if (posix_memalign(&memory, 64, bytes ? bytes : 1)) throw std::bad_alloc();
+  ask_for_huge_pages(memory, bytes);
+  return memory;
+}
+
+void release(void* memory) { std::free(memory); }
+
+}  // namespace fg
+
+PYBIND11_MODULE(_fastgraph_cpu, module) {
+  using namespace fg;
+  module.def("instruction_sets", instruction_sets);
+  py::class_<Kernels> kernels(module, "Kernels", py::module_local());
+  kernels.def(py::init([](const std::string& isa, uintptr_t parallel_for, uintptr_t num_threads) {
+    const auto usable = instruction_sets();
+    if (std::find(usable.begin(), usable.end(), isa) == usable.end())
+      throw std::invalid_argument("this processor cannot run " + isa);
+    torch_parallel_for = reinterpret_cast<decltype(torch_parallel_for)>(parallel_for);
+    torch_get_num_threads = reinterpret_cast<decltype(torch_get_num_threads)>(num_threads);
+    return Kernels{isa};
+  }));
+  kernels.def_property(
+      "search", [](const Kernels& self) { return int(self.search); },
+      [](Kernels& self, int search) { self.search = Search(search & 3); });
+  kernels.def("build_csr", &Kernels::build_csr).def("matmul", &Kernels::matmul);
+  bind_primitives(module, kernels);
+}

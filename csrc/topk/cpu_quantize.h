@@ -1,0 +1,96 @@
+// Points as 16-bit integers, with a proven bound on what that does to their costs.
+//
+// Write x' = x - μ for a point centred on its graph. Up to a constant per query and a factor,
+//   cost(q, c) = bias(c) - q'·c',    with bias = |c'|² / 2 for distances, and -μ·c' for dot
+//   products.
+// Each x' is scaled to length kLength and rounded, which moves it by at most √D / 2. So the integer
+// product is within ε |q'| |c'| <= ε (|q'|² + |c'|²) / 2 of the true one, with ε ≈ √D / kLength,
+// and by Cauchy-Schwarz it cannot overflow. That error, and the rounding of this arithmetic and of
+// the direct formula, splits into a `slack` for each of the two points.
+//
+// Integers rather than bfloat16: they run at the same doubled rate, every instruction set has them,
+// and their error is a thirtieth at D = 64.
+#pragma once
+#include "cpu_best.h"
+
+namespace fg::FG_ISA {
+
+struct Quantized {
+  float scale;  // x' ≈ scale times the integers
+  float bias;
+  float slack;  // infinite where the point is too large to bound: it is then always scored directly
+  bool finite;
+};
+
+template <class T>
+class Quantizer {
+ public:
+  using V = Vec<T>;
+  static constexpr int W = kLanes<T>;
+
+  // A sample is enough, and is seldom pulled away by an outlier. `center` has whole vectors' room.
+  static void find_center(const Problem<T>& p, const Segment& s, T* center) {
+    constexpr int64_t kSample = 32;
+    const int64_t sample = min(kSample, s.candidates);
+    const T* rows[kSample];
+    int64_t used = 0;
+    for (int64_t n = 0; n < sample; ++n) {
+      rows[used] = p.base_row(s.first + n * s.candidates / sample);
+      used += p.finite(rows[used]);
+    }
+    for (int64_t f = 0; f < p.width; f += W) {
+      const Part<T> part{int(min<int64_t>(W, p.width - f))};
+      V mean{};
+      for (int64_t n = 0; n < used; ++n) mean += part.load(rows[n] + f) * (T(1) / used);
+      store(center + f, mean);
+    }
+  }
+
+  Quantizer(const Problem<T>& p, const T* center) : p_(p), center_(center) {
+    constexpr float kRounding = 0x1p-24f;
+    const float root = __builtin_sqrtf(p.width), sum_error = (p.width / W + 10) * kRounding;
+    length_ = (32767 - root) / (1 + sum_error);
+    const float moved = root / (2 * length_);
+    relative_ = 1.01f * (2 * moved + moved * moved) / 2 + 4 * sum_error;
+    smallest_ = p.width * 1e-36f;
+    absolute_ = p.width * 1e-37f;
+    if (!p.euclidean) absolute_ += 2 * sum_error * float(sum_across(p.span.dot(center, center))[0]);
+  }
+
+  // Writes the row's integers to `out`, rounded up to whole vectors with zeros.
+  FG_INLINE Quantized operator()(const T* row, int16_t* out) const {
+    const Span<T>& span = p_.span;
+    const auto square = [](V x, V mean, V sum) FG_LAMBDA { return fma(x - mean, x - mean, sum); };
+    const T squared = sum_across(span.fold(square, row, center_))[0];
+    if (!(squared < T(1e36) && absolute_ < 1e29f && length_ > 1024)) {
+      __builtin_memset(out, 0, round_up(p_.width, W) * sizeof(int16_t));
+      return {0, 0, kInfinity<float>, p_.finite(row)};
+    }
+    const float bounded = max(float(squared), smallest_),
+                scale = __builtin_sqrtf(bounded) / length_;
+    const T inverse = 1 / T(scale);
+    const auto put = [&](int64_t f, V x) FG_LAMBDA {
+      using Shorts = Vec<int16_t, W>;
+      using Words = Vec<int32_t, W>;
+      constexpr T shift = sizeof(T) == 4 ? 0x1.8p23 : 0x1.8p52;  // adding it rounds to an integer
+      const V rounded = fma(x - load(center_ + f), splat(inverse), splat(shift)) - shift;
+      const Shorts shorts =
+          __builtin_convertvector(__builtin_convertvector(rounded, Words), Shorts);
+      __builtin_memcpy(out + f, &shorts, sizeof shorts);
+    };
+    for (int64_t f = 0; f < span.last; f += W) put(f, load(row + f));
+    put(span.last, span.tail.load(row + span.last));
+
+    const auto along = [](V x, V mean, V sum) FG_LAMBDA { return fma(mean - x, mean, sum); };
+    const T bias = p_.euclidean ? squared / 2 : sum_across(span.fold(along, row, center_))[0];
+    return {scale, float(bias), relative_ * bounded + absolute_, true};
+  }
+
+ private:
+  const Problem<T>& p_;
+  const T* center_;
+  float length_, relative_, absolute_;
+  float smallest_;  // a shorter point counts as this long, since its squares may have vanished
+};
+
+}  // namespace fg::FG_ISA
