@@ -1,0 +1,228 @@
+"""Whole layers against PyG, eager and compiled, and against the recurrence on torch's CSR."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+import torch_geometric.nn as pyg
+from torch import Tensor
+
+import fastgraph as fg
+from benchmarks.case import EAGER, OURS, RAW, Call, Case, Prepared, Work
+from benchmarks.graphs import GRAPHS
+
+COMPILED, CSR = "PyG compiled", "cached CSR"
+
+
+class _CachedProduct(torch.autograd.Function):
+    """With the transpose cached too: torch's own backward would rebuild it on every call."""
+
+    @staticmethod
+    def forward(ctx: Any, matrix: Tensor, transposed: Tensor, x: Tensor) -> Tensor:
+        ctx.transposed = transposed
+        return matrix @ x
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, None, Tensor]:
+        return None, None, ctx.transposed @ grad
+
+
+def _on_cached_csr(layer: Any, edge_index: Tensor, nodes: int) -> Any:
+    index, weight = layer.__norm__(edge_index, nodes, None, "sym", dtype=torch.float32)
+    index, weight = index[:, weight != 0], weight[weight != 0]
+
+    def csr(index: Tensor) -> Tensor:
+        m = torch.sparse_coo_tensor(index, weight, (nodes, nodes)).coalesce().to_sparse_csr()
+        return torch.sparse_csr_tensor(
+            m.crow_indices().int(), m.col_indices().int(), m.values(), m.shape
+        )
+
+    product = partial(_CachedProduct.apply, csr(index.flip(0)), csr(index))
+
+    def forward(x: Tensor, _: Tensor) -> Tensor:
+        terms = [x, product(x)]
+        while len(terms) < len(layer.lins):
+            terms.append(2 * product(terms[-1]) - terms[-2])
+        out = layer.bias
+        for term, lin in zip(terms, layer.lins, strict=True):
+            out = torch.addmm(out, term, lin.weight.T)
+        return out
+
+    return forward
+
+
+@dataclass(frozen=True)
+class Setting:
+    layer: str
+    graph: str
+    width: int
+    out: int  # per head
+    terms_or_heads: int = 1
+    mode: str = "train"  # or "forward", "weights" (learnable edge weights), "compile", "accelerate"
+    dtype: torch.dtype = torch.float32
+
+    def build(self, nn: Any) -> torch.nn.Module:
+        kind = getattr(nn, self.layer)
+        if self.layer in ("ChebConv", "GATConv", "GATv2Conv"):
+            return kind(self.width, self.out, self.terms_or_heads)
+        if self.layer in ("GCNConv", "SAGEConv"):
+            return kind(self.width, self.out)
+        inputs = self.width * (1 if self.layer == "GINConv" else 2)
+        mlp = torch.nn.Sequential(torch.nn.Linear(inputs, self.out), torch.nn.ReLU())
+        return kind(mlp, k=20) if self.layer == "DynamicEdgeConv" else kind(mlp)
+
+    def work(self, nodes: int, edges: int) -> Work | None:
+        """The projections and the sums over edges: three of each product when training."""
+        count, passes = self.terms_or_heads, 1 if self.mode == "forward" else 3
+        if self.layer == "ChebConv":
+            out, dense = self.out, count * self.width * self.out
+            sparse = (count - 1) * min(self.width, out) * min(passes, 2)
+        elif self.layer in ("GATConv", "GATv2Conv"):
+            out, twice = self.out * count, 2 if self.layer == "GATv2Conv" else 1
+            dense, sparse = twice * self.width * out, twice * out * passes
+        else:
+            return None
+        moved = (4 * nodes * (self.width + out) + 4 * edges) * min(passes, 2)
+        return Work(2 * passes * nodes * dense + 2 * edges * sparse, moved)
+
+
+def _prepare(s: Setting, device: torch.device) -> Prepared:
+    edge_index, nodes = GRAPHS[s.graph]()
+    edge_index = edge_index.to(device)
+    # Cora's 1433 features are a network's input. Every other layer passes a gradient back.
+    x = torch.randn(nodes, s.width, device=device, dtype=s.dtype).requires_grad_(s.graph != "Cora")
+    theirs, ours = (s.build(nn).to(device, s.dtype) for nn in (pyg, fg.nn))
+    ours.load_state_dict(theirs.state_dict())
+    weights = [x.new_ones(edge_index.shape[1]).requires_grad_()] if s.mode == "weights" else []
+    if s.layer == "DynamicEdgeConv":
+        edge_index = torch.arange(nodes, device=device) // 1024  # its second argument is the batch
+    grad: list[Tensor] = []
+
+    def call(layer: Any, graph: Any, owner: torch.nn.Module) -> Call:
+        leaves = [t for t in (x, *weights, *owner.parameters()) if t.requires_grad]
+
+        def run() -> Tensor:
+            with torch.set_grad_enabled(s.mode != "forward"):
+                out = layer(x, graph, *weights)
+            if s.mode != "forward":
+                grad[:] = grad or [torch.randn_like(out)]
+                torch.autograd.grad(out, leaves, grad[0])
+            return out.detach()
+
+        return run
+
+    def compiled(layer: torch.nn.Module) -> Any:
+        torch.compiler.reset()
+        return torch.compile(layer, dynamic=False)
+
+    def raw() -> Call:
+        if s.mode == "accelerate":
+            model = torch.nn.ModuleList([theirs])
+            fg.accelerate(model)
+            return call(model[0], edge_index, model)
+        return call(compiled(ours) if s.mode == "compile" else ours, edge_index, ours)
+
+    calls = {
+        OURS: lambda: call(ours, fg.Graph(edge_index, num_nodes=nodes), ours),
+        RAW: raw,
+        EAGER: lambda: call(theirs, edge_index, theirs),
+        COMPILED: lambda: call(compiled(theirs), edge_index, theirs),
+        CSR: lambda: call(_on_cached_csr(theirs, edge_index, nodes), edge_index, theirs),
+    }
+    inputs = [x, *weights, *ours.parameters(), *theirs.parameters()]
+    tolerance = 1e-4 if x.element_size() > 2 else 5e-2
+    return Prepared(calls, s.work(nodes, edge_index.shape[-1]), tolerance, inputs)
+
+
+def case(s: Setting, group: str = "", quick: bool = False) -> Case:
+    """Without `group` it is one of the layer's main cases, and meets every peer."""
+    shape = f"{s.width} → {s.out}"
+    if s.layer == "ChebConv":
+        shape += f", K {s.terms_or_heads}"
+    elif s.layer.startswith("GAT"):
+        shape = f"{s.width} → {s.terms_or_heads}x{s.out}"
+    notes = [
+        s.mode * (s.mode not in ("train", "forward")),
+        str(s.dtype)[6:] * (s.dtype != torch.float32),
+    ]
+    name = ", ".join(filter(None, [s.layer * bool(group), s.graph, shape, *notes]))
+    contenders = (RAW, EAGER) if s.mode in ("compile", "accelerate") else (OURS, RAW, EAGER)
+    if not group:
+        contenders += (COMPILED, CSR) if s.layer == "ChebConv" else (COMPILED,)
+    memory = group in ("", "kept for backward")
+    return Case(group or s.layer, name, contenders, partial(_prepare, s), quick, memory)
+
+
+_MAIN = [
+    Setting("ChebConv", "Tolokers", 64, 64, 3),
+    Setting("ChebConv", "uniform", 64, 64, 3),
+    Setting("ChebConv", "GitHub", 128, 50, 3),
+    Setting("ChebConv", "32 kNN", 16, 16, 6),
+    Setting("ChebConv", "2000 tiny", 256, 256, 2),
+    Setting("GATConv", "Tolokers", 64, 8, 8),
+    Setting("GATConv", "uniform", 128, 32, 4),
+    Setting("GATConv", "GitHub", 64, 64, 1),
+    Setting("GATConv", "32 kNN", 50, 20, 3),
+    Setting("GATv2Conv", "Tolokers", 64, 64, 1),
+    Setting("GATv2Conv", "uniform", 64, 8, 8),
+    Setting("GATv2Conv", "GitHub", 128, 32, 4),
+    Setting("GATv2Conv", "32 kNN", 50, 20, 3),
+]
+_BOUND = [
+    Setting("ChebConv", "Cora", 1433, 16, 3),
+    Setting("GATConv", "Cora", 1433, 8, 8),
+    Setting("GATv2Conv", "Cora", 1433, 8, 8),
+    Setting("GCNConv", "Cora", 1433, 16),
+    Setting("ChebConv", "64 paths", 1024, 1024, 3),
+    Setting("GATConv", "64 paths", 1024, 1024, 4),
+    Setting("ChebConv", "30 nodes", 16, 16, 3),
+    *(Setting(layer, "30 nodes", 16, 8, 2) for layer in ("GATConv", "GATv2Conv")),
+    *(
+        Setting(layer, "30 nodes", 16, 16)
+        for layer in ("GCNConv", "SAGEConv", "GINConv", "EdgeConv")
+    ),
+]
+_MEDIUM = [
+    Setting("ChebConv", "uniform/10", 64, 64, 3),
+    Setting("GATConv", "uniform/10", 128, 32, 4),
+]
+
+
+def _variant(s: Setting, **changes: Any) -> Setting:
+    return Setting(**vars(s) | changes)
+
+
+CASES = [
+    *(case(s, quick=s.layer != "GATv2Conv" and s.graph in ("Tolokers", "uniform")) for s in _MAIN),
+    *(
+        case(_variant(s, mode="forward"), "forward only")
+        for s in _MAIN
+        if s.graph in ("Tolokers", "uniform")
+    ),
+    *(case(s, "dense or tiny", quick=s.graph == "30 nodes") for s in _BOUND),
+    *(
+        case(Setting(layer, "32 kNN", 64, 64), "other layers", quick=True)
+        for layer in ("GCNConv", "SAGEConv", "GINConv", "EdgeConv")
+    ),
+    *(case(s, "ten times the size") for s in _MEDIUM),
+    *(
+        case(_variant(s, dtype=dtype), "other types")
+        for s in _MEDIUM
+        for dtype in (torch.float64, torch.bfloat16, torch.float16)
+    ),
+    *(
+        case(_variant(s, mode=mode), "other interfaces")
+        for s in _MEDIUM
+        for mode in ("compile", "accelerate")
+    ),
+    *(
+        case(s, "kept for backward")
+        for width in (64, 128)
+        for s in (
+            Setting("ChebConv", "degree 32", width, width, 3, "weights"),
+            Setting("GATConv", "degree 32", width, width // 4, 4),
+            Setting("GATv2Conv", "degree 32", width, width // 4, 4),
+        )
+    ),
+]
