@@ -77,11 +77,14 @@ def _apply(xs: Sequence[Tensor], weights: Sequence[Tensor], bias: Tensor | None)
         check_floats("linear", "x", given, (*x.shape[:-1], weight.shape[1]), like=weight)
         if given.dtype != weight.dtype and not autocast:
             raise ValueError(f"linear: x must be {weight.dtype}, as the weights, got {given.dtype}")
-    lead = x.shape[:-1]
+    lead, tensors = x.shape[:-1], (*xs, *weights, bias)
     if x.dim() != 2:
         xs = [given.unsqueeze(0).flatten(0, -2) for given in xs]
     if autocast or x.element_size() == 2 or on_gpu_kernels(x) or use_reference(x):
         outs = _project(_plain, xs, [w.t() for w in weights], bias)
+    elif not (torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)):
+        # With no gradient to record, torch.compile miscounts the arguments of `_Linear.forward`.
+        outs = _project(_matmul, xs, [w.t() for w in weights], bias)
     else:
         outs = list(_Linear.apply(len(xs), bias, *distinct(*xs, *weights)))
     return outs if x.dim() == 2 else [out.reshape(*lead, out.shape[1]) for out in outs]

@@ -1,6 +1,6 @@
 """The `Graph` class."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -274,6 +274,11 @@ def _reusable(x: Tensor | None) -> Tensor | None:
         return x.clone()
 
 
+def size_error(op: str, name: str, wanted: Sequence[Any], got: Sequence[Any]) -> ValueError:
+    a, b, c, d = (n if n is None else int(n) for n in (*wanted, *got))  # symbolic if compiled
+    return ValueError(f"{op}: {name} must be ({a}, {b}), as the features have it, got ({c}, {d})")
+
+
 def as_graph(
     op: str, graph: GraphLike, size: tuple[int, int], like: Tensor, both: bool = False
 ) -> Graph:
@@ -286,10 +291,7 @@ def as_graph(
         edge_index, graph = graph, object.__new__(Graph)
         graph._read(op, edge_index, size, both or torch.is_grad_enabled())
     elif graph.size[0] != size[0] or graph.size[1] != size[1]:
-        raise ValueError(
-            f"{op}: the graph must have {size[0]} sources and {size[1]} targets, as the features "
-            f"do, got {graph.size[0]} and {graph.size[1]} (pass num_nodes to Graph)"
-        )
+        raise size_error(op, "the graph's size", size, graph.size)
     if graph.device != like.device:
         raise ValueError(f"{op}: the graph must be on {like.device}, got {graph.device}")
     return graph

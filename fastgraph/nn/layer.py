@@ -10,6 +10,7 @@ from ..backends import use_reference
 from ..checks import check_floats, check_option, is_eager
 from ..graph import Graph, GraphLike, as_graph
 from ..graph.convert import is_sparse, read_sparse
+from ..graph.graph import size_error
 from ..sparse.layout import node_features
 from .network import reset
 
@@ -142,10 +143,7 @@ def _count_nodes(
         if (claim[0] is not None and claim[0] != sources) or (
             claim[1] is not None and claim[1] != targets
         ):
-            raise ValueError(
-                f"{op}: {name} must be ({sources}, {targets}), to match the features, "
-                f"got ({claim[0]}, {claim[1]})"
-            )
+            raise size_error(op, name, (sources, targets), claim)
     return sources, sources if targets is None else targets
 
 

@@ -76,6 +76,6 @@ def weight_of(layer: torch.nn.Module | None, x: Tensor) -> Tensor:
             "a graph layer reads its projections' weights directly, so each must be a "
             f"fastgraph.nn.Linear, got {type(layer).__name__}"
         )
-    if layer._forward_pre_hooks:  # lazy sizes, pruning and weight norms set the weight there
-        layer(x)
+    if isinstance(layer, _LazyLinear) or layer._forward_pre_hooks:  # as pruning and norms use
+        layer(x)  # sets the weight
     return layer.weight

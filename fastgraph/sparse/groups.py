@@ -11,6 +11,9 @@ from .recurrence import propagate
 def sort_groups(batch: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The stable order of `batch` [N], and where each node's graph begins and ends in it."""
     batch = batch.contiguous()
+    if torch.onnx.is_in_onnx_export():  # it has neither a stable sort nor a binary search
+        lower, equal = batch[None] < batch[:, None], batch[None] == batch[:, None]
+        return batch.sort()[1], lower.sum(1), (lower | equal).sum(1)
     keys, order = batch.sort(stable=True)
     return order, torch.searchsorted(keys, batch), torch.searchsorted(keys, batch, right=True)
 
