@@ -1,0 +1,34 @@
+"""Starts a Triton kernel on its tensors' device, and on that device's current stream."""
+
+from typing import Any
+
+import torch
+import triton
+from torch import Tensor
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def power_of_two(n: int) -> int:
+    """The least power of two that is at least `n`."""
+    return 1 << max(n - 1, 0).bit_length()
+
+
+def scratch(like: Tensor, *shape: int) -> Tensor:
+    """Unwritten float32 memory. Torch's allocator keeps it valid in stream order."""
+    return like.new_empty(shape, dtype=torch.float32)
+
+
+def launch(kernel: Any, programs: int, like: Tensor, *arguments: Any, **constants: Any) -> None:
+    """Grids have one axis, because the other two end at 65,535."""
+    if like.is_cpu and not triton.knobs.runtime.interpret:
+        raise ValueError(
+            "the triton back end takes GPU tensors, got one on the CPU: move it, unset "
+            "FASTGRAPH_BACKEND, or set TRITON_INTERPRET=1"
+        )
+    constants.setdefault("enable_fp_fusion", True)  # Triton's own default is about to change
+    if programs:
+        with torch.cuda.device(like.device if like.is_cuda else -1):
+            kernel[(programs,)](*arguments, **constants)

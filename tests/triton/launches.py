@@ -1,0 +1,50 @@
+"""Calls each launcher on tensors that have shapes and no memory."""
+
+import torch
+
+from fastgraph import triton_backend as kernels
+from fastgraph.topk.op import METRICS
+
+
+def empty(*shape, dtype=torch.float32):
+    return torch.empty(shape, dtype=dtype, device="meta")
+
+
+def csr(nodes):
+    return [empty(size, dtype=torch.int32) for size in (nodes + 1, 16 * nodes, 16 * nodes)]
+
+
+def topk(nodes, dtype, width, k, metric):
+    x, bounds = empty(nodes, width, dtype=dtype), empty(nodes, dtype=torch.int32)
+    results = empty(nodes, k, dtype=torch.int64), empty(nodes, k)
+    kernels.topk(x, x, bounds, bounds, METRICS.index(metric), True, *results)
+
+
+def step(nodes, dtype, width, options):
+    x, scale = empty(nodes, width, dtype=dtype), empty(nodes)
+    weight, diagonal, term = (empty(16 * nodes), scale, x) if options else (None, None, None)
+    kernels.step(*csr(nodes), weight, scale, scale, diagonal, options, x, 2.0, term, x, term, x)
+
+
+def edge_dot(nodes, dtype, width):
+    x = empty(nodes, width, dtype=dtype)
+    kernels.edge_dot(*csr(nodes), True, x, x, empty(16 * nodes))
+
+
+def row_max(nodes, dtype, width):
+    x, ties = empty(nodes, width, dtype=dtype), empty(nodes, width)
+    kernels.row_max(*csr(nodes)[:2], x, x, ties)
+    kernels.row_max_backward(*csr(nodes)[:2], x, x, ties, x)
+
+
+def attention(nodes, dtype, heads, width, v2, options):
+    """`options` adds dropout, returned weights and, for GAT, edge scores."""
+    value, score = empty(nodes, heads, width, dtype=dtype), empty(nodes, heads)
+    per_edge = empty(17 * nodes, heads) if options else None
+    scores = (
+        [None] * 3 + [value, empty(heads, width)] if v2 else [score, score, per_edge, None, None]
+    )
+    seed, stats = empty(2, dtype=torch.int32) if options else None, empty(nodes, 2, heads)
+    given = (value, *scores, seed, 0.2, True, 0.5 * options)
+    kernels.attention(*csr(nodes), *given, value, stats, per_edge)
+    kernels.attention_backward(*csr(nodes) * 2, *given, stats, value, per_edge, value, *scores)

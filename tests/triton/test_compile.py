@@ -1,0 +1,95 @@
+"""Every kernel compiles for NVIDIA and AMD, with no GPU. The interpreter accepts more than that."""
+
+import os
+import re
+import sys
+
+import pytest
+import torch
+
+if os.environ.get("TRITON_INTERPRET") == "1":
+    pytest.skip("a process that interprets kernels cannot compile them", allow_module_level=True)
+triton = pytest.importorskip("triton")
+
+from tests.triton import launches  # noqa: E402
+from tests.triton.compiler import SHARED_MEMORY, TARGETS, compiling  # noqa: E402
+
+F32, F16, BF16 = torch.float32, torch.float16, torch.bfloat16
+NODES = 20_000
+
+# Between them, these start every kernel, and take each side of its main compile-time branches.
+EVERYWHERE = [
+    (launches.topk, F32, 32, 16, "euclidean"),
+    (launches.topk, BF16, 512, 10, "dot"),
+    (launches.step, F32, 64, True),
+    (launches.step, BF16, 1, False),
+    (launches.edge_dot, F16, 50),
+    (launches.row_max, F32, 64),
+    (launches.attention, F32, 4, 32, False, True),
+    (launches.attention, BF16, 8, 8, True, True),
+]
+ON_HOPPER = [
+    (launches.topk, F32, 3, 16, "euclidean"),
+    (launches.topk, F32, 64, 128, "cosine"),
+    (launches.step, F32, 50, False),
+    (launches.step, F16, 256, True),
+    (launches.attention, F16, 3, 20, False, False),
+    (launches.attention, F32, 1, 64, True, False),
+    (launches.attention, F32, 4, 1024, False, False),
+    (launches.attention, F32, 1, 5000, True, False),
+]
+CASES = [(t, case) for t in TARGETS for case in EVERYWHERE] + [("sm_90", c) for c in ON_HOPPER]
+
+
+def compile_cases(target, cases, nodes=NODES):
+    with compiling(target) as kernels:
+        for launcher, *shape in cases:
+            launcher(nodes, *shape)
+    return kernels
+
+
+def label(value):
+    return value if isinstance(value, str) else "-".join([value[0].__name__, *map(str, value[1:])])
+
+
+@pytest.mark.parametrize(("target", "case"), CASES, ids=label)
+def test_fits_on_chip_and_uses_no_atomics(target, case):
+    kernels = compile_cases(target, [case])
+    assert kernels
+    for kernel in kernels:
+        assert kernel.shared <= SHARED_MEMORY[target], kernel.name
+        assert kernel.spilled == 0, kernel.name
+        assert not re.search(r"\b(atom|red)\.|_atomic_", kernel.assembly), kernel.name
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_every_kernel_is_compiled(target):
+    modules = [m for name, m in sys.modules.items() if re.match(r"fastgraph\..*triton", name)]
+    functions = [f for m in modules for f in vars(m).values() if isinstance(f, triton.JITFunction)]
+    entry_points = {f.__name__ for f in functions if f.do_not_specialize}
+    assert {kernel.name for kernel in compile_cases(target, EVERYWHERE)} == entry_points
+
+
+@pytest.mark.parametrize(
+    ("target", "product", "wide_load"),
+    [
+        ("sm_80", "mma.sync", "ld.global.v4"),
+        ("sm_90", "wgmma.mma_async", "ld.global.v4"),
+        ("gfx942", "v_mfma", "load_dwordx4"),
+    ],
+)
+def test_uses_tensor_cores_and_wide_loads(target, product, wide_load):
+    kernels = compile_cases(target, [EVERYWHERE[0], EVERYWHERE[2], EVERYWHERE[6]])
+    assembly = {kernel.name: kernel.assembly for kernel in kernels}
+    assert product in assembly["_sweep"]
+    for name in ("_select", "_step", "_attention", "_attention_targets", "_attention_sources"):
+        assert wide_load in assembly[name], name
+
+
+def test_other_sizes_of_graph_compile_nothing_new():
+    usual = set(compile_cases("sm_90", EVERYWHERE))
+    assert set(compile_cases("sm_90", EVERYWHERE, 100_003)) <= usual
+    for nodes in (1, 17):  # small searches skip the filter, and so have one more kernel
+        assert set(compile_cases("sm_90", EVERYWHERE[2:], nodes)) <= usual
+    small = compile_cases("sm_90", EVERYWHERE[:1], 64)
+    assert [kernel.name for kernel in small] == ["_select"] and small[0].spilled == 0

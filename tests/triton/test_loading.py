@@ -1,0 +1,44 @@
+import os
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from fastgraph import backends
+
+
+def pretend_triton(version):
+    knobs = SimpleNamespace(runtime=SimpleNamespace(interpret=False))
+    return SimpleNamespace(__version__=version, knobs=knobs)
+
+
+@pytest.mark.parametrize(
+    ("module", "reason"),
+    [
+        (None, "triton is not installed"),
+        (pretend_triton("3.5.1"), "triton 3.5.1 is too old"),
+        (pretend_triton("3.10.0+git1a2b"), "no GPU .TRITON_INTERPRET=1"),
+    ],
+)
+def test_says_why_it_is_missing(monkeypatch, module, reason):
+    monkeypatch.setitem(sys.modules, "triton", module)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(backends.BackendError, match=reason):
+        backends._load_triton()
+
+
+@pytest.mark.skipif(os.environ.get("TRITON_INTERPRET") == "1", reason="the interpreter takes them")
+def test_cpu_tensors_are_refused():
+    pytest.importorskip("triton")
+    from fastgraph import triton_backend
+
+    x, ptr = torch.ones(1, 2), torch.tensor([0, 1], dtype=torch.int32)
+    with pytest.raises(ValueError, match="takes GPU tensors, got one on the CPU"):
+        triton_backend.row_max(ptr, ptr[:1], x, x, x)
+
+
+def test_importing_fastgraph_does_not_import_triton():
+    code = "import sys, fastgraph; assert 'triton' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)

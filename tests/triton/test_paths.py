@@ -1,0 +1,131 @@
+"""What the shared suite cannot see from outside, or reaches only with inputs too large for it."""
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.compare import assert_close, assert_matches_reference
+from tests.graphs import awkward_edges
+from tests.ops.test_attention import attention, inputs_for
+from tests.ops.test_sparse import maximum, product
+from tests.ops.test_topk import AWKWARD, METRICS, assert_exact
+
+pytestmark = pytest.mark.usefixtures("unwritten_is_nan")
+
+
+@pytest.fixture
+def backend(backend):
+    if backend.name != "triton":
+        pytest.skip("tests the Triton kernels' own paths")
+    return backend
+
+
+def whole(x):
+    """Each point's range of candidates: all of them."""
+    return [torch.full((len(x),), n, dtype=torch.int32, device=x.device) for n in (0, len(x))]
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("width", [1, 5, 42, 43, 200])
+def test_the_bounds_hold_for_every_pair(backend, metric, width):
+    from fastgraph.topk.op import METRICS as ORDER
+    from fastgraph.topk.triton_bounds import is_split, pack
+
+    # Alike entries round alike, which is the worst case of a dot product.
+    alike = (1 + torch.rand(32, 1) / 64).expand(-1, width) * torch.randn(32, 1).sign()
+    x = torch.cat([alike, *(AWKWARD[kind](torch.randn(8, width)) for kind in AWKWARD)])
+    x = x[x.norm(dim=1) < 2.0**59]
+    x = torch.nn.functional.normalize(x) if metric == "cosine" else x
+    packed = pack(*[x.to(backend.device)] * 2, ORDER.index(metric))
+    direction, length, lower, upper, factor, margin = (t[: len(x)].cpu().double() for t in packed)
+    own = direction.clone()
+    if is_split(width):
+        own[:, width : 3 * width] = own[:, width : 3 * width].roll(width, 1)
+    estimate = -factor[:, None] * length * (own @ direction.T)
+
+    if metric == "euclidean":
+        cost = (x[:, None] - x).square().sum(2).double() - length[:, None] ** 2
+    else:
+        cost = -(x[:, None] * x).sum(2).double()
+        square = x.double().square().sum(1)
+        cost = (
+            cost / length[:, None] if metric == "dot" else 2 * cost + (square - length**2)[:, None]
+        )
+    assert (estimate + lower - margin[:, None] <= cost).all()
+    assert (cost <= estimate + upper + margin[:, None]).all()
+
+
+@pytest.mark.parametrize(
+    ("kind", "width", "metric"),
+    [("offset", 3, 0), ("outlier", 64, 0), ("sorted", 2, 0), ("mixed lengths", 150, 1)],
+)
+def test_the_filter_leaves_few_candidates(backend, kind, width, metric):
+    from fastgraph.topk.triton_filter import shortlist
+
+    x = AWKWARD[kind](torch.randn(512, width)).to(backend.device)
+    entries, counts = (t.cpu() for t in shortlist(x, x, *whole(x), metric, 10))
+    assert counts.max() <= entries.shape[1]
+    words = entries.masked_fill(torch.arange(entries.shape[1])[:, None] >= counts[:, None], 0)
+    listed = (words[..., None] >> torch.arange(32) & 1).sum((1, 2, 3))
+    assert listed.min() >= 10 and listed.median() <= 20
+
+
+def test_a_list_that_overflows_loses_nothing(backend, monkeypatch):
+    from fastgraph.topk import triton as topk
+
+    def shortlist(*arguments):
+        entries, counts = original(*arguments)
+        lost = (counts > 2).any(1)
+        assert lost.any() and not lost.all()
+        return topk.Lists(entries[:, :2].contiguous(), counts)
+
+    original = topk.shortlist
+    monkeypatch.setattr(topk, "shortlist", shortlist)
+    assert_exact(backend, torch.randn(20, 6), 5, "euclidean", torch.randn(2100, 6))
+
+
+@pytest.mark.parametrize(("width", "k"), [(3, 16), (64, 40), (130, 300)])
+def test_topk_with_the_tiles_that_a_gpu_gets(backend, monkeypatch, width, k):
+    from fastgraph.topk import triton as topk
+
+    monkeypatch.setattr(topk, "FEATURES", 512)
+    x, base = torch.randint(-3, 4, (2103, width)).float().split([3, 2100])
+    assert_exact(backend, x, k, "euclidean", base, ties=True)
+
+
+@settings(max_examples=8)
+@given(st.lists(st.sampled_from([0, 1, 127, 128, 129, 256, 257]), min_size=2, max_size=5))
+def test_hubs_that_meet_the_cuts(backend, monkeypatch, degrees):
+    from fastgraph.sparse import triton_walk
+
+    monkeypatch.setattr(triton_walk, "MOST_UNSPLIT", 0)
+    target = torch.arange(len(degrees)).repeat_interleave(torch.tensor(degrees))
+    edge_index = torch.stack([torch.arange(len(target)) % 40, target])
+    x, weight = torch.randn(40, 2), torch.randn(len(target))
+    assert_matches_reference(backend, product, x, edge_index, len(degrees), False, weight)
+    assert_matches_reference(backend, maximum, x, edge_index, len(degrees))
+
+
+@pytest.mark.parametrize("v2", [False, True])
+def test_split_hubs_with_heads_wider_than_a_block(backend, monkeypatch, v2):
+    from fastgraph.gat import triton, triton_backward
+    from fastgraph.sparse import triton_walk
+
+    monkeypatch.setattr(triton_walk, "MOST_UNSPLIT", 0)
+    for module in (triton, triton_backward):
+        monkeypatch.setattr(module, "WIDEST", 8)
+    call = attention(v2, self_loops=True, dropout=0.25, return_weights=True)
+    edge_index = awkward_edges(4, 4, 6, hub=140)
+    scores = [] if v2 else [torch.randint(-64, 64, (edge_index.shape[1], 2)) / 64]
+    assert_matches_reference(backend, call, *inputs_for(v2, 4, 4, 2, 12), edge_index, *scores)
+
+
+@pytest.mark.parametrize("rows", [0, 1024, 2500])
+def test_the_sum_over_sources(backend, rows):
+    from fastgraph.gat.triton_backward import _sum_sources
+
+    shares = torch.randn(rows, 3, 11, device=backend.device)
+    out = shares.new_empty(3, 11)
+    _sum_sources(shares, out)
+    assert_close(out, shares.double().sum(0))
