@@ -41,6 +41,7 @@ class Graph:
     ) -> None:
         if num_nodes is None:
             check_integers("Graph", "edge_index", edge_index, (2, "E"))
+            check_count("Graph", "the number of edges", edge_index.shape[1])
             num_nodes = max(int(edge_index.max()) + 1, 0) if edge_index.numel() else 0
         size = num_nodes if isinstance(num_nodes, (tuple, list)) else (num_nodes, num_nodes)
         if len(size) != 2:
@@ -276,7 +277,11 @@ def _reusable(x: Tensor | None) -> Tensor | None:
 
 def size_error(op: str, name: str, wanted: Sequence[Any], got: Sequence[Any]) -> ValueError:
     a, b, c, d = (n if n is None else int(n) for n in (*wanted, *got))  # symbolic if compiled
-    return ValueError(f"{op}: {name} must be ({a}, {b}), as the features have it, got ({c}, {d})")
+    hint = " (pass num_nodes to Graph)" if name == "the graph" else ""
+    return ValueError(
+        f"{op}: {name} must have {a} sources and {b} targets, as the features do, "
+        f"got {c} and {d}{hint}"
+    )
 
 
 def as_graph(
@@ -291,7 +296,7 @@ def as_graph(
         edge_index, graph = graph, object.__new__(Graph)
         graph._read(op, edge_index, size, both or torch.is_grad_enabled())
     elif graph.size[0] != size[0] or graph.size[1] != size[1]:
-        raise size_error(op, "the graph's size", size, graph.size)
+        raise size_error(op, "the graph", size, graph.size)
     if graph.device != like.device:
         raise ValueError(f"{op}: the graph must be on {like.device}, got {graph.device}")
     return graph

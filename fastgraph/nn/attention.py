@@ -80,10 +80,10 @@ class AttentionLayer(Layer):
         """[capacity + loops, D]: the edges' features, then those of the added loops."""
         graph = inputs.graph
         check_floats(op, "edge_attr", edge_attr)
-        if edge_attr.dim() != 1:
-            check_floats(op, "edge_attr", edge_attr, ("E", "D"))
+        width = self.edge_dim if self.edge_dim is not None and self.edge_dim > 0 else "D"
+        edge_attr = edge_attr[:, None] if edge_attr.dim() == 1 else edge_attr
+        check_floats(op, "edge_attr", edge_attr, ("E", width))
         features = graph.to_slots(op, "edge_attr", edge_attr)
-        features = features[:, None] if features.dim() == 1 else features
         if not self.add_self_loops:
             return features
         return torch.cat([features, self._loop_features(op, graph, features)])
@@ -131,7 +131,7 @@ class AttentionLayer(Layer):
     def _join_heads(self, inputs: Inputs, out: Tensor) -> Tensor:
         addend = self.bias
         if self.res is not None and (root := inputs.receivers) is not None:
-            addend = linear(root, weight_of(self.res, root), addend)
+            addend = linear(root, weight_of(type(self).__name__, self.res, root), addend)
         if not self.concat and self.heads > 1:
             return inputs.restore(add_to(out.mean(1), addend))
         if addend is not None:  # before flattening, because a view changed in place costs a copy

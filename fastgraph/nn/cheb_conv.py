@@ -7,10 +7,10 @@ from torch import Tensor
 
 from ..chebyshev import chebyshev_conv, check_options
 from ..chebyshev.op import _prepare, _terms
-from ..checks import check_floats
 from ..graph import Graph, GraphLike
 from ..graph.convert import is_sparse
 from ..linear import linear_sum
+from ..sparse.layout import node_features
 from .layer import Layer, edge_weights
 from .linear import projection, weight_of
 
@@ -54,14 +54,14 @@ class ChebConv(Layer):
         lambda_max: Tensor | float | None = None,
     ) -> Tensor:
         op, bias = "ChebConv", self.bias
-        check_floats(op, "x", x)
+        node_features(op, x, edge_index)
         if isinstance(edge_index, Tensor) and is_sparse(edge_index):
             edges, values, size = self._unpack(op, edge_index)
             edge_index, edge_weight = (
                 Graph(edges, None, size),
                 edge_weights(op, values, edge_weight),
             )
-        weights = [weight_of(lin, x) for lin in self.lins]
+        weights = [weight_of(op, lin, x) for lin in self.lins]
         options: dict[str, Any] = {
             "edge_weight": edge_weight,
             "batch": batch,

@@ -72,7 +72,7 @@ class GATConv(AttentionLayer):
         senders, receivers, lin = inputs.senders, inputs.receivers, self.lin
         lins = (self.lin_src, self.lin_dst) if lin is None else (lin, lin)
         atts = (self.att_src, self.att_dst)
-        weight = weight_of(lins[0], senders)
+        weight = weight_of("GATConv", lins[0], senders)
         if lin is not None and senders is receivers:
             value, scores = _project_and_score(senders, weight, torch.cat(atts))
             source, target = scores.view(scores.shape[0], self.heads, 2).unbind(2)
@@ -80,7 +80,7 @@ class GATConv(AttentionLayer):
         value, source = _project_and_score(senders, weight, atts[0])
         if receivers is None:
             return value, source, source.new_zeros(inputs.graph.size[1], self.heads)
-        weight = _score_weights(atts[1], weight_of(lins[1], receivers))
+        weight = _score_weights(atts[1], weight_of("GATConv", lins[1], receivers))
         return value, source, linear(receivers, weight)
 
     def forward(
@@ -97,7 +97,7 @@ class GATConv(AttentionLayer):
         edge_attr, edge = edge_attributes(inputs, edge_attr), None
         if edge_attr is not None and self.att_edge is not None:
             features = self._edge_features(op, inputs, edge_attr)
-            weight = _score_weights(self.att_edge, weight_of(self.lin_edge, features))
+            weight = _score_weights(self.att_edge, weight_of("GATConv", self.lin_edge, features))
             edge = linear(features, weight)
         elif edge_attr is not None and not torch.compiler.is_compiling():
             warnings.warn(f"{op}: edge_attr is ignored, because edge_dim is None", stacklevel=4)

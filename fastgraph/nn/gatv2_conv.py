@@ -60,7 +60,7 @@ class GATv2Conv(AttentionLayer):
         if self.share_weights:
             left = lin_l(first)
             return left, left
-        weights = [weight_of(lin_l, first), weight_of(lin_r, first)]
+        weights = [weight_of("GATv2Conv", lin_l, first), weight_of("GATv2Conv", lin_r, first)]
         left, right = linear_each(first, weights, lin_l.bias)
         return left, add_to(right, lin_r.bias)
 
@@ -68,7 +68,7 @@ class GATv2Conv(AttentionLayer):
         """[capacity + loops, H]."""
         edges, loop = graph.slots(), torch.arange(self._loops(graph), device=graph.device)
         source, target = torch.cat([edges.col, loop]), torch.cat([edges.row, loop])
-        projected = linear(features, weight_of(self.lin_edge, features))
+        projected = linear(features, weight_of("GATv2Conv", self.lin_edge, features))
         joined = leaky_relu(
             sum_of_ends(source, target, value, query, projected), self.negative_slope
         )

@@ -99,7 +99,7 @@ class GCNConv(Layer):
             raise ValueError("GCNConv: x must be one tensor, got a pair (SAGEConv takes those)")
         nodes = node_features("GCNConv", x, edge_index)
         matrix = self._operator(nodes, *self._graph(nodes, edge_index, edge_weight))
-        weight = weight_of(self.lin, nodes)
+        weight = weight_of("GCNConv", self.lin, nodes)
         if weight.shape[0] < weight.shape[1]:  # the narrower rows travel along the edges
             out = add_to(aggregate(matrix, linear(nodes, weight)), self.bias)
         else:

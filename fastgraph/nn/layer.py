@@ -134,7 +134,7 @@ def _count_nodes(
 ) -> tuple[int, int]:
     """The sizes of the two sides: from the features, else `size`, else the graph, else equal."""
     sources, targets = first.shape[-2], None if second is None else second.shape[-2]
-    for name, claim in (("size", size), ("the graph's size", known)):
+    for name, claim in (("size", size), ("the graph", known)):
         if claim is None:
             continue
         if len(claim) != 2:

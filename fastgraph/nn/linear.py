@@ -69,13 +69,17 @@ def projection(op: str, inputs: int, outputs: int, bias: bool, glorot: bool = Tr
     return layer
 
 
-def weight_of(layer: torch.nn.Module | None, x: Tensor) -> Tensor:
+def weight_of(op: str, layer: torch.nn.Module | None, x: Tensor) -> Tensor:
     """The weight that `layer` would apply to `x`, for use in a fused product."""
     if not isinstance(layer, Linear):
         raise TypeError(
-            "a graph layer reads its projections' weights directly, so each must be a "
+            f"{op}: the layer reads its projections' weights directly, so each must be a "
             f"fastgraph.nn.Linear, got {type(layer).__name__}"
         )
     if isinstance(layer, _LazyLinear) or layer._forward_pre_hooks:  # as pruning and norms use
         layer(x)  # sets the weight
-    return layer.weight
+    weight = layer.weight
+    if x.shape[-1] != weight.shape[1]:
+        wanted, got = int(weight.shape[1]), int(x.shape[-1])
+        raise ValueError(f"{op}: x must have {wanted} features, got {got}")
+    return weight

@@ -11,6 +11,8 @@ from .aggregate import AGGREGATIONS, LINEAR, aggregate, neighborhoods
 from .layer import Features, Inputs, Layer, Size, add_to, both_sides
 from .linear import projection, weight_of
 
+_OP = "SAGEConv"
+
 
 class SAGEConv(Layer):
     """W₁ mean(x[j]) + W₂ x[i]: [..., N, in] to [..., N, out], with PyG's `SAGEConv`'s arguments.
@@ -33,43 +35,43 @@ class SAGEConv(Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(aggr, **kwargs)
-        op, (first, second) = "SAGEConv", both_sides(in_channels)
+        first, second = both_sides(in_channels)
         self.in_channels, self.out_channels = in_channels, out_channels
         self.normalize, self.root_weight, self.project = normalize, root_weight, project
         if project:
             if first <= 0:
-                raise ValueError(f"{op}: project=True needs positive in_channels, got {first}")
-            self.lin = projection(op, first, first, bias=True, glorot=False)
+                raise ValueError(f"{_OP}: project=True needs positive in_channels, got {first}")
+            self.lin = projection(_OP, first, first, bias=True, glorot=False)
         width = first * len(self.aggr) if isinstance(self.aggr, list) and first > 0 else first
-        self.lin_l = projection(op, width, out_channels, bias, glorot=False)
+        self.lin_l = projection(_OP, width, out_channels, bias, glorot=False)
         if root_weight:
-            self.lin_r = projection(op, second, out_channels, bias=False, glorot=False)
+            self.lin_r = projection(_OP, second, out_channels, bias=False, glorot=False)
         self.reset_parameters()
 
     def _project_first(self, inputs: Inputs, x: Tensor, root: Tensor | None) -> Tensor:
-        adjacency = neighborhoods("SAGEConv", inputs.graph, x, inputs.values, self.aggr)
-        weight, bias = weight_of(self.lin_l, x), self.lin_l.bias
+        adjacency = neighborhoods(_OP, inputs.graph, x, inputs.values, self.aggr)
+        weight, bias = weight_of(_OP, self.lin_l, x), self.lin_l.bias
         if root is None:
             return add_to(aggregate(adjacency, linear(x, weight)), bias)
         if root is x:
-            own, sent = linear_each(x, [weight_of(self.lin_r, x), weight], bias)
+            own, sent = linear_each(x, [weight_of(_OP, self.lin_r, x), weight], bias)
         else:
-            own, sent = linear(root, weight_of(self.lin_r, root), bias), linear(x, weight)
+            own, sent = linear(root, weight_of(_OP, self.lin_r, root), bias), linear(x, weight)
         return aggregate(adjacency, sent, plus=own)
 
     def _aggregate_first(self, inputs: Inputs, x: Tensor, root: Tensor | None) -> Tensor:
         parts = [
-            aggregate(neighborhoods("SAGEConv", inputs.graph, x, inputs.values, aggr), x, aggr)
+            aggregate(neighborhoods(_OP, inputs.graph, x, inputs.values, aggr), x, aggr)
             for aggr in (self.aggr if isinstance(self.aggr, list) else [self.aggr])
         ]
         heard = parts[0] if len(parts) == 1 else torch.cat(parts, -1)
         if root is None:
             return self.lin_l(heard)
-        weights = [weight_of(self.lin_l, heard), weight_of(self.lin_r, root)]
+        weights = [weight_of(_OP, self.lin_l, heard), weight_of(_OP, self.lin_r, root)]
         return linear_sum([heard, root], weights, self.lin_l.bias)
 
     def forward(self, x: Features, edge_index: GraphLike, size: Size = None) -> Tensor:
-        inputs = self._read("SAGEConv", x, edge_index, size)
+        inputs = self._read(_OP, x, edge_index, size)
         root = inputs.receivers if self.root_weight else None
         senders = inputs.senders
         if self.project:

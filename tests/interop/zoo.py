@@ -1,0 +1,92 @@
+"""Small models that between them take every path through the layers and graph builders."""
+
+import torch
+from torch.nn import BatchNorm1d, Linear, Sequential, Tanh
+
+import fastgraph as fg
+from tests.graphs import awkward_edges
+
+WIDTH = 4
+
+
+def mlp(inputs, outputs, norm=False):
+    return Sequential(
+        Linear(inputs, outputs, bias=not norm), BatchNorm1d(outputs) if norm else Tanh()
+    )
+
+
+class Model(torch.nn.Module):
+    """`call(layer, x, edge_index, weight)`. Every model takes all three, used or not."""
+
+    def __init__(self, layer, call):
+        super().__init__()
+        self.layer, self.call = layer, call
+
+    def forward(self, x, edge_index, weight):
+        return self.call(self.layer, x, edge_index, weight)
+
+
+def plain(layer, x, edge_index, weight):
+    return layer(x, edge_index)
+
+
+def weighted(layer, x, edge_index, weight):
+    return layer(x, edge_index, weight)
+
+
+def prepared(layer, x, edge_index, weight):
+    return layer(x, fg.Graph(edge_index, weight, x.shape[0]))
+
+
+def two_graphs(x):
+    return (torch.arange(x.shape[0], device=x.device) >= 2).long()  # one is smaller than k
+
+
+def on_topk(layer, x, edge_index, weight):
+    return layer(x, fg.topk_graph(x, 3))
+
+
+def on_batched_topk(layer, x, edge_index, weight):
+    return layer(x, fg.topk_graph(x, 3, "euclidean", two_graphs(x)))
+
+
+def on_knn_graph(layer, x, edge_index, weight):
+    return layer(x, fg.knn_graph(x, 3, two_graphs(x)))
+
+
+def on_points(layer, x, edge_index, weight):
+    return layer(x, two_graphs(x))
+
+
+MODELS = {
+    "cheb": lambda: Model(fg.nn.ChebConv(WIDTH, 3, 3), prepared),
+    "cheb-topk": lambda: Model(fg.nn.ChebConv(WIDTH, 5, 3, symmetrize="operator"), on_topk),
+    "gcn": lambda: Model(fg.nn.GCNConv(WIDTH, 3), weighted),
+    "gat": lambda: Model(fg.nn.GATConv(WIDTH, 3, 2, edge_dim=1, residual=True), weighted),
+    "gat-knn": lambda: Model(fg.nn.GATConv(WIDTH, 3, 2, concat=False), on_knn_graph),
+    "gatv2": lambda: Model(fg.nn.GATv2Conv(WIDTH, 3, 2, share_weights=True), plain),
+    "gatv2-edges": lambda: Model(fg.nn.GATv2Conv(WIDTH, 3, 2, edge_dim=1), weighted),
+    "sage": lambda: Model(fg.nn.SAGEConv(WIDTH, 3, ["mean", "max"]), on_batched_topk),
+    "gin": lambda: Model(fg.nn.GINConv(mlp(WIDTH, 3), train_eps=True), plain),
+    "edge": lambda: Model(fg.nn.EdgeConv(mlp(2 * WIDTH, 3), "mean"), plain),
+    "dynamic": lambda: Model(fg.nn.DynamicEdgeConv(mlp(2 * WIDTH, 3), 3), on_points),
+    "dynamic-norm": lambda: Model(
+        fg.nn.DynamicEdgeConv(mlp(2 * WIDTH, 3, True), 3, "mean"), on_points
+    ),
+}
+
+
+def example(nodes=9, edges=23, device="cpu", dtype=torch.float32):
+    x, weight = torch.randn(nodes, WIDTH), torch.rand(edges) + 0.5
+    edge_index = awkward_edges(nodes, nodes, edges)
+    return x.to(device, dtype), edge_index.to(device), weight.to(device, dtype)
+
+
+def outputs_and_gradients(model, x, edge_index, weight, **options):
+    x, weight = x.detach().requires_grad_(), weight.detach().requires_grad_()
+    out = model(x, edge_index, weight)
+    wanted = [x, weight, *model.parameters()]
+    return [
+        out,
+        *torch.autograd.grad(out.square().sum(), wanted, materialize_grads=True, **options),
+    ]
