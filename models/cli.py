@@ -32,13 +32,11 @@ Location = Annotated[str | None, _shown_as("PATH")]
 
 
 def parse(flags: type[Flags], command: str, argv: list[str] | None, default: Any = None) -> Flags:
-    return tyro.cli(
-        flags,
-        prog=f"python -m models.{command}",
-        args=argv,
-        default=default or tyro.MISSING_NONPROP,
-        config=(tyro.conf.FlagCreatePairsOff,),
-    )
+    """With `default`, the flags given are laid over its values."""
+    prog = f"python -m models.{command}"
+    if default:
+        return tyro.cli(flags, prog=prog, args=argv, default=default)
+    return tyro.cli(flags, prog=prog, args=argv, config=(tyro.conf.FlagCreatePairsOff,))
 
 
 class FlagError(InputError):

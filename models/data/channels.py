@@ -5,10 +5,10 @@ import re
 import numpy as np
 
 from models.data.clock import clock_rate, is_clock, is_named_clock, plain_name
-from models.data.formats.contents import Column, Contents
+from models.data.formats.contents import RATE_NAME, Column, Contents
 from models.errors import InputError, listing
 
-_RATE = re.compile(r"(fs|sr|sampl(e|ing) ?(rate|freq|frequency))( hz)?")
+_RATE = re.compile(rf"{RATE_NAME}( hz)?")
 _RPM = re.compile(r"(speed |shaft )?rpm")
 _NOT_VIBRATION = re.compile(
     rf"{_RATE.pattern}|{_RPM.pattern}|speed|torque|load|temp(erature)?( c)?|label|class|fault"

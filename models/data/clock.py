@@ -28,7 +28,7 @@ def is_clock(column: Column) -> bool:
     if is_named_clock(column):
         return True
     later, earlier = column.values[1:], column.values[:-1]
-    return bool(np.count_nonzero(later > earlier) > 20 * max(np.count_nonzero(later < earlier), 1))
+    return bool(np.count_nonzero(later > earlier) > 20 * (np.count_nonzero(later < earlier) + 1))
 
 
 def clock_rate(column: Column) -> float | None:
@@ -46,8 +46,10 @@ def clock_rate(column: Column) -> float | None:
     if not unit and rate < MIN_RATE:
         return None
     # The roundest rate that the column cannot tell from the measured one.
+    jitter = min(1.0, np.ptp(steps) / steps.mean())  # in samples
+    doubt = rate * (2 * jitter / count + 1e-9)
     rounded = (float(f"{rate:.{digits}g}") for digits in range(1, 18))
-    return next(value for value in rounded if abs(value - rate) <= rate / count)
+    return next(value for value in rounded if abs(value - rate) <= doubt)
 
 
 def _check_even(name: str, times: np.ndarray, steps: np.ndarray, forward: np.ndarray) -> None:

@@ -22,13 +22,17 @@ def read_manifest(path: Path) -> tuple[list[Source], list[str]]:
         lines = path.read_text(encoding="utf-8-sig").split("\n")
         top, separator, header = _find_header(lines)
         sources = []
-        reader = csv.reader(lines[top + 1 :], delimiter=separator, skipinitialspace=True)
+        reader = csv.reader(
+            lines[top + 1 :], delimiter=separator, skipinitialspace=True, strict=True
+        )
         for cells in reader:
             if any(cell.strip() for cell in cells):
                 sources.append(_source(path.parent, header, cells, top + 1 + reader.line_num))
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: a manifest must be UTF-8 text; save it as CSV UTF-8") from error
-    except (InputError, csv.Error) as error:
+    except csv.Error as error:
+        raise InputError(f"{path}: has a misplaced or unclosed quote ({error})") from error
+    except InputError as error:
         raise InputError(f"{path}: {error}") from error
     if not sources:
         raise InputError(f"{path}: lists no recordings")

@@ -56,7 +56,7 @@ def figure(draw: Callable[[Axes], object], width: float = 5.4, height: float = 3
     return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
 
 
-def colour(index: int) -> tuple[float, ...]:
+def colour(index: int) -> tuple[float, float, float, float]:
     """Ten strong colours, then their ten pale partners."""
     return matplotlib.colormaps["tab20"](2 * (index % 10) + index // 10 % 2)
 

@@ -79,11 +79,11 @@ def _as_shares(axes: Axes) -> None:
 
 def _map(features: np.ndarray, truth: np.ndarray, axes: Axes) -> None:
     perplexity = min(30, (len(features) - 1) / 3)
-    points = TSNE(perplexity=perplexity, max_iter=500, random_state=0).fit_transform(features)
+    x, y = TSNE(perplexity=perplexity, max_iter=500, random_state=0).fit_transform(features).T
     classes = np.array([" / ".join(filter(None, labels)) for labels in truth], dtype=object)
     names = sorted(set(classes), key=natural_order)
     dots = [
-        axes.scatter(*points[classes == name].T, s=9, color=colour(index), linewidths=0)
+        axes.scatter(x[classes == name], y[classes == name], s=9, color=colour(index), linewidths=0)
         for index, name in enumerate(names)
     ]
     axes.set(xticks=[], yticks=[])

@@ -122,18 +122,11 @@ def _envelope(recording: Recording, marks: dict[str, float], axes: Axes) -> None
     top = min(rate / 2, (HARMONICS + 0.3) * max(marks.values()) if marks else usual)
     kept = frequencies <= top
     axes.plot(frequencies[kept], amplitudes[kept], color="black", linewidth=0.7, zorder=3)
-    lines = [
-        axes.vlines(
-            frequency * np.arange(1, HARMONICS + 1),
-            0,
-            1,
-            transform=axes.get_xaxis_transform(),
-            colors=[colour(index)],
-            linestyles=["solid", *["dashed"] * (HARMONICS - 1)],
-            alpha=0.7,
-        )
-        for index, frequency in enumerate(marks.values())
-    ]
+    lines = []
+    for index, frequency in enumerate(marks.values()):
+        lines.append(axes.axvline(frequency, color=colour(index), alpha=0.7))
+        for multiple in range(2, HARMONICS + 1):
+            axes.axvline(multiple * frequency, color=colour(index), alpha=0.7, linestyle="--")
     axes.set(xlabel=_frequency_unit(recording), ylabel="amplitude", xlim=(0, top), ylim=(0, None))
     if marks:
         side_legend(axes, lines, [f"{name} {hz:.1f} Hz" for name, hz in marks.items()])

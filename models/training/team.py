@@ -61,6 +61,9 @@ def join_team(device_name: str | None) -> Iterator[Team]:
     if size == 1:
         yield Team(device)
         return
+    if dist.is_initialized():  # by a script that trains several runs
+        yield Team(device, dist.get_rank(), size)
+        return
     if device.type == "cuda":
         torch.cuda.set_device(device)
     # The others wait while the leader validates, which takes long on large data.

@@ -7,6 +7,7 @@ import numpy as np
 from models.errors import InputError
 
 MAX_COLUMNS = 1024
+RATE_NAME = r"(fs|sr|sampl(e|ing)[ _]?(rate|freq|frequency))"
 
 
 @dataclass

@@ -107,7 +107,7 @@ def _commas_are_decimal(lines: list[str]) -> bool:
 def _is_data(cells: list[str], kinds: str, decimal: str) -> bool:
     """A row that starts like the data is data, however damaged the rest of it is."""
     found = _kinds(cells, decimal)
-    if len(cells) < min(2, len(kinds)):
+    if not cells or (len(cells) == 1 < len(kinds) and cells[0].isdecimal()):
         return False
     if len(cells) > 1 and [cell for cell in cells if cell] == [
         str(i) for i in range(len(cells) - (not cells[0]))
@@ -119,10 +119,11 @@ def _is_data(cells: list[str], kinds: str, decimal: str) -> bool:
 
 
 def _names(above: list[list[str]], width: int) -> list[str]:
-    """The lowest row that names every column, passing over a row of units."""
+    """The lowest row that names every column, passing over units and `name, value` settings."""
     for distance, row in enumerate(reversed(above)):
         fits = len(row) == width or (distance == 0 and len(row) > width)
         units = all(_UNIT.fullmatch(cell) for cell in row if cell)
-        if fits and not units and (len(set(row)) > 1 or width == 1):
+        setting = any(_NUMBER["."].fullmatch(c.replace(",", ".")) and len(c) > 2 for c in row)
+        if fits and not units and not setting and (len(set(row)) > 1 or width == 1):
             return [name.lstrip("#% ") or str(i) for i, name in enumerate(row[:width])]
     return [str(i) for i in range(width)]

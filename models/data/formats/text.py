@@ -1,18 +1,24 @@
 """Delimited text. `layout` looks at the opening lines, and pandas parses the file."""
 
+import re
 import warnings
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from models.data.formats.contents import MAX_COLUMNS, Column, Contents
+from models.data.formats.contents import MAX_COLUMNS, RATE_NAME, Column, Contents
 from models.data.formats.layout import Layout, find_layout
 from models.errors import InputError
 
 HEAD_LINES = 600
 HEAD_CHARS = 2**20
 MAX_EMPTY_RUN = 8  # more empty rows together than this are lost samples, not spacing
+_RATE_LINE = re.compile(  # 12,800 could be either notation, so three decimals do not match
+    rf"\W*{RATE_NAME}\W*(hz\W*)?(?P<value>\d{{3,}}(?:[.,]\d\d?)?|\d+(?:[.,]\d\d?)?(?=\W*k))"
+    r"\W*((?P<kilo>k)?hz)?\W*",
+    re.I,
+)
 
 
 def read(path: Path) -> Contents:
@@ -31,7 +37,14 @@ def read(path: Path) -> Contents:
         _column(name, frame[index], kind, layout)
         for index, (name, kind) in enumerate(zip(layout.names, layout.kinds, strict=True))
     ]
-    return Contents(columns, notes=notes)
+    return Contents(columns, sample_rate=_titled_rate(lines[: layout.first_row]), notes=notes)
+
+
+def _titled_rate(lines: list[str]) -> float | None:
+    """The rate in a line above the data, such as `Sample rate: 25.6 kHz`."""
+    for match in filter(None, map(_RATE_LINE.fullmatch, lines)):
+        return float(match["value"].replace(",", ".")) * (1000 if match["kilo"] else 1) or None
+    return None
 
 
 def _parse(path: Path, layout: Layout) -> pd.DataFrame:

@@ -1,0 +1,74 @@
+"""Metrics, calibration, and the test for unfamiliar recordings."""
+
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+from models.data.labels import Labels
+from models.data.preprocess import Preprocessing
+from models.data.segment import whole
+from models.diagnosis.calibration import fit_temperature
+from models.diagnosis.familiarity import MIN_TOLERANCE_DB, fit_familiarity
+from models.diagnosis.metrics import measure
+from models.training.trainer import best_epoch
+from tests.models.samples import recording
+
+CLASSES = (("ok", "none"), ("inner", "mild"), ("inner", "severe"))
+LABELS = Labels(("fault", "severity"), CLASSES, healthy=("ok",))
+
+
+def scored(truth, guesses):
+    return measure(LABELS, np.array(truth, dtype=object), 0.1 + 0.7 * np.eye(3)[guesses])
+
+
+def test_a_worked_example():
+    truth = [CLASSES[0]] * 2 + [CLASSES[1]] * 3 + [("inner", "")]
+    result = scored(truth, [0, 1, 1, 2, 0, 2])
+    fault, severity = result["fault"], result["severity"]
+    assert (fault["accuracy"], severity["accuracy"]) == pytest.approx((4 / 6, 2 / 5))
+    assert result["joint"] == pytest.approx({"accuracy": 3 / 6, "recall": 11 / 18, "windows": 6})
+    assert fault["confusion"] == [[1, 1], [1, 3]]
+    assert fault["classes"]["inner"] == pytest.approx(
+        {"precision": 0.75, "recall": 0.75, "f1": 0.75, "auc": 0.625, "windows": 4}
+    )
+    assert (fault["recall"], fault["weighted"]["recall"]) == pytest.approx((0.625, 4 / 6))
+    assert fault["false_alarms"] == {"rate": 0.5, "count": 1, "windows": 2}
+    assert fault["missed_faults"] == {"rate": 0.25, "count": 1, "windows": 4}
+    assert severity["classes"]["severe"]["recall"] is None  # absent, so not in the average
+    assert severity["recall"] == pytest.approx((1 / 2 + 1 / 3) / 2)
+
+
+def test_one_class_has_no_auc_and_an_unknown_label_is_missed():
+    assert scored([CLASSES[0]] * 2, [0, 0])["fault"]["auc"] is None
+    result = scored([CLASSES[0], ("cage", "")], [0, 1])
+    assert result["joint"]["accuracy"] == result["fault"]["recall"] == 0.5
+
+
+def test_temperature_undoes_overconfidence():
+    rng = np.random.default_rng(0)
+    logits = rng.normal(0, 2, (5000, 4))
+    drawn = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+    assert fit_temperature(3 * logits, np.eye(4, dtype=bool)[drawn]) == pytest.approx(3, rel=0.05)
+
+
+def test_flawless_validation_does_not_give_certainty():
+    right = np.eye(2, dtype=bool)[[0, 1] * 9]
+    confidence = softmax(np.array([20, 0]) / fit_temperature(20.0 * right, right))[0]
+    assert confidence == pytest.approx(19 / 20, abs=1e-3)
+
+
+def test_the_epoch_is_chosen_by_recall_then_loss():
+    rows = [{"validation": {"recall": r, "loss": x}} for r, x in [(1, 0.3), (1, 0.2), (0.9, 0.1)]]
+    assert best_epoch(rows) is rows[1]
+
+
+def test_tolerance_grows_with_the_spread_within_a_class():
+    plan, plain, tilted = Preprocessing(1024, None), recording(seed=1), recording(seed=2)
+    tilted.signal = np.diff(tilted.signal)
+    strict = fit_familiarity([whole(plain), whole(recording(seed=3))], plan)
+    assert strict.tolerance_db == MIN_TOLERANCE_DB
+    assert strict.objections(plain.signal * 5, plan) == []
+    assert "spectrum" in strict.objections(tilted.signal, plan)[0]
+    assert "quieter" in strict.objections(plain.signal / 20, plan)[0]
+    assert "louder" in strict.objections(plain.signal * 20, plan)[0]
+    assert fit_familiarity([whole(plain), whole(tilted)], plan).tolerance_db > MIN_TOLERANCE_DB

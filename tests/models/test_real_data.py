@@ -1,0 +1,42 @@
+"""Public recordings, found through FASTGRAPH_DATA."""
+
+import json
+
+import pytest
+
+from models.data.catalog import find_sources
+from models.data.recording import load_recording
+from models.data.segment import whole
+from models.data.source import Source
+from models.diagnosis.familiarity import fit_familiarity
+from models.networks.mtagcn import MTAGCN
+from models.training.options import Options
+from models.training.prepare import prepare
+from tests.models.samples import command
+
+
+def test_cwru_is_familiar_and_other_rigs_are_not(data_folder):
+    data = prepare(Options(str(data_folder / "cwru"), split="file"), MTAGCN.recipes["default"])
+    plan = data.preprocessing
+    assert (plan.sample_rate, plan.lowpass, len(data.labels.classes)) == (12_000, 4800, 10)
+    familiarity = fit_familiarity(data.split.train, plan)
+    assert not any(familiarity.objections(segment.signal, plan) for segment in data.split.test)
+    others = [Source(path) for path in (data_folder / "mfpt").glob("*.mat")]
+    for source in find_sources(data_folder / "gearbox").sources:
+        others += [Source(source.path, channel=str(channel)) for channel in range(4)]
+    signals = [plan.apply(load_recording(source)) for source in others]
+    assert signals and all(familiarity.objections(signal, plan) for signal in signals)
+    own = fit_familiarity([whole(recording) for recording in data.recordings], plan)
+    assert all(own.objections(signal, plan) for signal in signals)
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "rate"), [("gearbox", ["--channel", "a1"], None), ("mfpt", [], 48_828)]
+)
+def test_other_rigs_train(data_folder, tmp_path, name, flags, rate):
+    flags = [*flags, "--epochs", 2, "--stride", 1024, "--split", "file", "--out", tmp_path]
+    assert command("train", "--data", data_folder / name, *flags) == 0
+    record = json.loads((tmp_path / "metrics.json").read_text())
+    assert record["data"]["sample_rate"] == rate
+    assert len(record["test"]["fault"]["classes"]) == 2
+    assert sum(record["history"][-1]["loss"].values()) < sum(record["history"][0]["loss"].values())

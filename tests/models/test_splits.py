@@ -1,0 +1,148 @@
+from collections import defaultdict
+from dataclasses import replace
+from itertools import pairwise, product
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from models.data.splits import split_recordings
+from models.errors import InputError
+from tests.models.samples import recording
+
+KINDS = ["time", "file", "random", "condition", "part"]
+WINDOW = 100
+
+
+def rig(conditions=4, parts=3, size=1234):
+    cells = product("ab", range(conditions), range(parts))
+    return [
+        recording(fault, size, seed, condition=f"{condition} hp", part=f"{fault}{part}")
+        for seed, (fault, condition, part) in enumerate(cells)
+    ]
+
+
+def split(recordings, kind, **keywords):
+    return split_recordings(recordings, kind, window=WINDOW, **keywords)
+
+
+def values(segments, field):
+    return {getattr(segment.recording.source, field) for segment in segments}
+
+
+@settings(max_examples=100)
+@given(
+    kind=st.sampled_from(KINDS),
+    conditions=st.integers(2, 5),
+    parts=st.integers(2, 4),
+    size=st.integers(5 * WINDOW, 30 * WINDOW),
+    context=st.sampled_from([1, 10]),
+    seed=st.integers(0, 99),
+)
+def test_each_sample_is_used_once(kind, conditions, parts, size, context, seed):
+    recordings = rig(conditions, parts, size)
+    result = split(recordings, kind, context=context, seed=seed)
+    spans = defaultdict(list)
+    for segments in result.parts.values():
+        assert values(segments, "fault") == {"a", "b"}
+        for segment in segments:
+            assert segment.signal.size >= WINDOW
+            spans[segment.recording.name].append((segment.start, segment.stop))
+    assert len(spans) == len(recordings)
+    for pieces in map(sorted, spans.values()):
+        assert pieces[0][0] == 0 and size - WINDOW < pieces[-1][1] <= size
+        assert all(a[1] == b[0] for a, b in pairwise(pieces))
+    if kind in ("file", "condition", "part"):
+        field = "path" if kind == "file" else kind
+        assert not values(result.test, field) & values(result.train + result.validation, field)
+
+
+def test_time_tests_on_the_end():
+    result = split(rig(size=1050), None)
+    assert result.kind == "time"
+    spans = [(part[0].start, part[0].stop) for part in result.parts.values()]
+    assert spans == [(0, 650), (650, 850), (850, 1050)]
+
+
+def test_short_recordings_are_held_out_whole_by_default():
+    result = split(rig(size=2 * WINDOW), None)
+    assert result.kind == "file"
+    assert [len(part) for part in result.parts.values()] == [16, 4, 4]
+    with pytest.raises(InputError, match="leaves no validation data"):
+        split(rig(size=2 * WINDOW), "time")
+
+
+@pytest.mark.parametrize("kind", ["file", "random"])
+def test_the_seed_decides(kind):
+    def tested(seed):
+        return [(s.recording.name, s.start) for s in split(rig(), kind, seed=seed).test]
+
+    assert tested(1) == tested(1) != tested(2)
+
+
+@pytest.mark.parametrize("value", ["1 hp", "1HP", "1", "1.0"])
+def test_validation_holds_out_a_condition_too(value):
+    result = split(rig(), "condition", test_on=[value])
+    found = [values(part, "condition") for part in result.parts.values()]
+    assert found == [{"0 hp", "2 hp"}, {"3 hp"}, {"1 hp"}]
+
+
+def test_a_test_class_that_training_lacks_is_named_and_left_out():
+    result = split([*rig(), recording("c", condition="1 hp")], "condition", test_on=["1"])
+    assert values(result.test, "fault") == {"a", "b"}
+    assert result.notes == ["the class c has no training data, so these are left out: c0"]
+
+
+def test_holding_out_a_size_scores_the_fault_alone():
+    sized = [recording(f, seed=n, severity=str(n), part=str(n)) for f in "ab" for n in range(3)]
+    result = split([*sized, recording("ok", part="ok")], "part", test_on=["1"])
+    assert not result.scores_severity
+    assert values(result.test, "severity") == {"1"}
+    assert "no test data for: ok" in result.notes
+
+
+@pytest.mark.parametrize(
+    ("recordings", "kind", "test_on", "cause"),
+    [
+        (rig(), "condition", ["9"], "name one condition of 0 hp, 1 hp"),
+        (rig(), "condition", list("0123"), "nothing is left to test on"),
+        ([*rig(), recording("c")], "part", [], "c0: no part is given"),
+        ([recording("a"), recording("b")], "file", [], "leaves no test data"),
+    ],
+)
+def test_impossible_splits(recordings, kind, test_on, cause):
+    with pytest.raises(InputError, match=cause):
+        split(recordings, kind, test_on=test_on)
+
+
+def with_copy(cut=slice(None), **labels):
+    recordings = rig(size=8000)
+    source = replace(recordings[0].source, **{"path": recording(name="copy").source.path} | labels)
+    return [*recordings, replace(recordings[0], source=source, signal=recordings[0].signal[cut])]
+
+
+@pytest.mark.parametrize("cut", [slice(None), slice(1234, 6000)])
+@pytest.mark.parametrize("kind", KINDS[1:])
+def test_a_copy_or_excerpt_never_reaches_both_sides(kind, cut):
+    with pytest.raises(InputError, match=r"(a0 and copy|copy and a0) .* both sides"):
+        split(with_copy(cut, condition="3 hp", part="a2"), kind)
+
+
+def test_a_time_split_notes_copies_but_refuses_two_labels():
+    assert split(with_copy(), "time").notes == ["repeated data: a0 and copy are copies"]
+    with pytest.raises(InputError, match="labelled both 'a' and 'b'"):
+        split(with_copy(fault="b"), "time")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_channels_of_one_file_stay_together(seed):
+    channels = [recording(f, seed=n, name=f"{f}{n // 2}") for f in "ab" for n in range(8)]
+    result = split(channels, "file", seed=seed)
+    assert len(result.test) == 4
+    assert not values(result.test, "path") & values(result.train, "path")
+
+
+def test_quiet_recordings_are_not_mistaken_for_excerpts():
+    coarse = [replace(r, signal=np.round(r.signal / 3)) for r in rig(size=20_000)]
+    assert split(coarse, "file").notes == []
