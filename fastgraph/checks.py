@@ -44,10 +44,11 @@ def _check_tensor(
 def _check_shape(op: str, name: str, x: Tensor, shape: Sequence[int | str] | None) -> None:
     if shape is None:
         return
-    if x.dim() != len(shape) or any(
-        not isinstance(want, str) and not _holds(want == got)
-        for want, got in zip(shape, x.shape, strict=True)
-    ):
+    sizes = x.shape
+    fits = len(sizes) == len(shape)
+    for want, got in zip(shape, sizes, strict=False):
+        fits = fits and (isinstance(want, str) or _holds(want == got))
+    if not fits:
         wanted = ", ".join(str(size) for size in shape)
         raise ValueError(f"{op}: {name} must have shape [{wanted}], got {list(x.shape)}")
 
@@ -70,6 +71,8 @@ def check_integers(
 
 def check_count(op: str, name: str, value: Any, least: int = 0) -> int:
     """`value` as an integer, which must lie between `least` and the size limit."""
+    if not torch.compiler.is_compiling() and type(value) is int and least <= value <= MAX_SIZE:
+        return value
     if not isinstance(value, (int, torch.SymInt)) and not (exporting() and torch.is_tensor(value)):
         try:
             value = operator.index(value)

@@ -25,6 +25,24 @@ class _ShapesOnly:
 SHAPES_ONLY = _ShapesOnly()
 
 
+_PLAIN = {Tensor, torch.nn.Parameter, type(None), bool, int, float, str}
+
+
+def _is_watched(arguments: Sequence[Any]) -> bool:
+    """Whether a transform, a mode, the profiler or a tensor subclass has to see this call."""
+    if (
+        torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._autograd._profiler_enabled()
+    ):
+        return True
+    kinds = set(map(type, arguments))
+    if list in kinds:
+        kinds.remove(list)
+        kinds.update(type(x) for items in arguments if type(items) is list for x in items)
+    return not kinds <= _PLAIN
+
+
 def primitive(function: Callable[Concatenate[Any, P], R]) -> Callable[P, R]:
     """Turn `function(kernels, ...)`, which allocates outputs and has them filled, into an op.
 
@@ -34,7 +52,8 @@ def primitive(function: Callable[Concatenate[Any, P], R]) -> Callable[P, R]:
 
     def run(*arguments: Any) -> R:
         first = arguments[0] if isinstance(arguments[0], Tensor) else arguments[0][0]
-        return function(kernels_for(first.device), *arguments)  # type: ignore[call-arg]
+        kernels = SHAPES_ONLY if first.is_meta else kernels_for(first.device)
+        return function(kernels, *arguments)  # type: ignore[call-arg]
 
     signature = inspect.signature(function)
     run.__signature__ = signature.replace(  # type: ignore[attr-defined]
@@ -47,7 +66,15 @@ def primitive(function: Callable[Concatenate[Any, P], R]) -> Callable[P, R]:
         lambda *arguments: function(SHAPES_ONLY, *arguments),  # type: ignore[call-arg]
         lib=_LIBRARY,
     )
-    return getattr(torch.ops.fastgraph, name).default
+    op = getattr(torch.ops.fastgraph, name).default
+
+    def call(*arguments: Any) -> R:
+        # The dispatcher costs as much as a small graph's kernel, so go round it if nobody watches.
+        if torch.compiler.is_compiling() or _is_watched(arguments):
+            return op(*arguments)
+        return run(*arguments)
+
+    return call  # type: ignore[return-value]
 
 
 def dense(*tensors: Tensor | None) -> list[Any]:

@@ -47,32 +47,35 @@ class Graph:
         if len(size) != 2:
             raise ValueError(f"Graph: num_nodes must be a number or a pair, got {num_nodes}")
         self._read("Graph", edge_index, size, True)
-        self._given = None  # the caller may change them
         if weight is not None:
             self.slot_weight = _reusable(self.weights("Graph", weight))
 
     def _read(self, op: str, edge_index: Tensor, size: tuple[int, int], both: bool) -> None:
         check_integers(op, "edge_index", edge_index, (2, "E"))
-        sources, targets = (check_count(op, "the number of nodes", n) for n in size)
+        sources = check_count(op, "the number of nodes", size[0])
+        targets = check_count(op, "the number of nodes", size[1])
         check_count(op, "the number of edges", edge_index.shape[1])
-        source, target = edge_index.long().unbind()
+        source, target = (
+            edge_index if edge_index.dtype == torch.int64 else edge_index.long()
+        ).unbind()
         self._build(source, target, (sources, targets), op, both)
-        if is_eager():  # a compiler deletes the builder, and so its check, if nothing reads it
-            self._given = Coo(target, source, targets, sources)
 
     def _build(
         self, source: Tensor, target: Tensor, size: tuple[int, int], checked_for: str, both: bool
     ) -> None:
-        if _in_inference_mode():  # so that training can reuse the graph
+        """Without `both`, the graph is for one call, and sorts its outgoing edges on demand."""
+        if both and _in_inference_mode():  # so that training can reuse the graph
             with torch.inference_mode(False):
                 return self._build(source, target, size, checked_for, both)
         self.incoming = build_pattern(target, source, size[1], size[0], checked_for)
-        self.outgoing = None
+        self.outgoing = self._given = self.slot_weight = self.batch = None
+        self.padded, eager = not checked_for, is_eager()
         if not isinstance(self.incoming, Csr):
             self.outgoing = self.incoming.t()
-        elif both:
+        elif both or not eager:  # a compiler deletes what is not used
             self.outgoing = build_pattern(source, target, size[0], size[1])
-        self.slot_weight, self.padded, self.batch, self._given = None, not checked_for, None, None
+        if eager and not both:
+            self._given = Coo(target, source, size[1], size[0])
 
     @staticmethod
     def from_slots(
@@ -85,11 +88,11 @@ class Graph:
     ) -> "Graph":
         """A graph from [capacity] int64 indices, without waiting. One out of range is a dead slot.
 
-        Without `both`, the outgoing edges are sorted only for a backward.
+        Without `both`, it is for one call, and sorts its outgoing edges only for a backward.
         """
         check_count("Graph", "the number of edges", source.shape[0])
         graph = object.__new__(Graph)
-        graph._build(source, target, size, "", both or torch.is_grad_enabled())
+        graph._build(source, target, size, "", both)
         graph.slot_weight, graph.batch = _reusable(weight), _reusable(batch)
         return graph
 
@@ -159,8 +162,12 @@ class Graph:
         if _in_inference_mode():
             with torch.inference_mode(False):
                 return self._map(function)
+
+        def each(parts: Iterable[Any]) -> list[Any]:
+            return [function(part) if isinstance(part, Tensor) else part for part in parts]
+
         parts, form = _flatten(self)
-        return _unflatten(pytree.tree_map_only(Tensor, function, parts), form)
+        return _unflatten([each(parts[0]), each(parts[1]), *each(parts[2:])], form)
 
     @staticmethod
     def from_sparse(matrix: Any) -> "Graph":
@@ -186,17 +193,13 @@ class Graph:
     def capacity(self) -> int:
         return self.incoming.col.shape[0]
 
-    def snapshot(self, weight: Tensor | None) -> "Graph":
-        """The graph with a copy of `weight` [capacity], fit to be kept beyond this call."""
-        if _in_inference_mode():
-            with torch.inference_mode(False):
-                return self.snapshot(weight)
-        weight = None if weight is None else weight.clone()
-        return self._replace(self.incoming, self._transposed(), weight)
+    def snapshot(self) -> "Graph":
+        """A copy of the structure alone, fit to be kept beyond this call."""
+        return self._replace(self.incoming, self._transposed(), None)._map(reusable_copy)
 
     def slots(self) -> Coo:
         """Each slot's target (`row`) and source (`col`)."""
-        return self.incoming.coo() if self._given is None else self._given
+        return self.incoming.coo() if self._given is None or self.padded else self._given
 
     def live(self) -> Tensor:
         """[capacity] bool: which slots hold an edge."""
@@ -218,17 +221,21 @@ class Graph:
         return self.to_slots(op, "the edge weights", edge_weight)
 
     def _transposed(self) -> Pattern:
-        if self.outgoing is not None:
-            return self.outgoing
-        edges = self.incoming.coo()
-        return build_pattern(edges.col, edges.row, edges.cols, edges.rows)
+        if self.outgoing is None:
+            edges = self.incoming.coo() if self._given is None else self._given
+            self.outgoing = build_pattern(edges.col, edges.row, edges.cols, edges.rows)
+        return self.outgoing
 
-    def patterns(self, x: Tensor) -> tuple[Pattern, Pattern | None]:
-        """The incoming and outgoing patterns, in the form of the back end that serves `x`."""
+    def patterns(self, x: Tensor, backward: bool = True) -> tuple[Pattern, Pattern | None]:
+        """The incoming and outgoing patterns, in the form of the back end that serves `x`.
+
+        The second may be None if no `backward` can follow.
+        """
         if use_reference(x) or not isinstance(self.incoming, Csr):
-            edges = self.incoming.coo()
+            edges = self.slots()
             return edges, edges.t()
-        return self.incoming, self._transposed() if torch.is_grad_enabled() else self.outgoing
+        needed = backward and torch.is_grad_enabled()
+        return self.incoming, self._transposed() if needed else self.outgoing
 
 
 GraphLike = Graph | Tensor
@@ -267,12 +274,18 @@ def _in_inference_mode() -> bool:
     return not torch.compiler.is_compiling() and torch.is_inference_mode_enabled()
 
 
+def reusable_copy(x: Tensor) -> Tensor:
+    """A copy that autograd can save, which it cannot do with one made in inference mode."""
+    if not _in_inference_mode():
+        return x.clone()
+    with torch.inference_mode(False), torch.no_grad():
+        return x.clone()
+
+
 def _reusable(x: Tensor | None) -> Tensor | None:
-    """Autograd cannot save a tensor that was made in inference mode, so copy such a one out."""
     if x is None or torch.compiler.is_compiling() or not x.is_inference():
         return x
-    with torch.inference_mode(False):
-        return x.clone()
+    return reusable_copy(x)
 
 
 def size_error(op: str, name: str, wanted: Sequence[Any], got: Sequence[Any]) -> ValueError:
@@ -294,9 +307,9 @@ def as_graph(
     """
     if not isinstance(graph, Graph):
         edge_index, graph = graph, object.__new__(Graph)
-        graph._read(op, edge_index, size, both or torch.is_grad_enabled())
+        graph._read(op, edge_index, size, both)
     elif graph.size[0] != size[0] or graph.size[1] != size[1]:
         raise size_error(op, "the graph", size, graph.size)
-    if graph.device != like.device:
+    if graph.incoming.col.device != like.device:
         raise ValueError(f"{op}: the graph must be on {like.device}, got {graph.device}")
     return graph

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..backends import exporting, on_gpu_kernels
 from ..checks import can_wait
-from ..primitive import SHAPES_ONLY, dense, primitive
+from ..primitive import SHAPES_ONLY, primitive
 
 
 class Coo(NamedTuple):
@@ -70,9 +70,9 @@ def _build_csr(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """An edge out of range is an error in the op named `checked_for`, or dead if that is empty."""
     if kernels is SHAPES_ONLY or (kernels is not None and not on_gpu_kernels(row)):
-        sizes = (rows + 1, row.shape[0], row.shape[0])
-        ptr, column, edge = (row.new_empty(size, dtype=torch.int32) for size in sizes)
-        dead = kernels.build_csr(*dense(row, col), cols, ptr, column, edge)
+        ptr = row.new_empty(rows + 1, dtype=torch.int32)
+        column, edge = ptr.new_empty(row.shape[0]), ptr.new_empty(row.shape[0])
+        dead = kernels.build_csr(row.contiguous(), col.contiguous(), cols, ptr, column, edge)
         if not (dead and checked_for):
             return ptr, column, edge
     if checked_for:

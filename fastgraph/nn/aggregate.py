@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from ..backends import accumulator
+from ..backends import accumulator, use_reference
 from ..graph import Csr, Graph
-from ..sparse import Operator, clenshaw, make_operator, row_max, row_sum, step
+from ..sparse import Operator, clenshaw, make_operator, row_max, step
 from ..sparse.layout import fold, unfold
 
 LINEAR = ("add", "sum", "mean")
@@ -25,15 +25,39 @@ def weighted_degrees(adjacency: Operator, like: Tensor) -> Tensor:
     weight = adjacency.weight
     if weight is None:
         return neighbor_counts(adjacency, like)
-    return row_sum(adjacency.with_factors(torch.where(weight < 0, -weight, weight)), like)
+    if weight.requires_grad or use_reference(weight):
+        weight = torch.where(weight < 0, -weight, weight)
+    else:
+        weight = weight.abs()
+    ones = weight.new_ones(adjacency.pattern.cols, 1)
+    return aggregate(adjacency.with_factors(weight), ones).squeeze(1)
 
 
-def neighborhoods(op: str, graph: Graph, x: Tensor, values: Tensor | None, aggr: str) -> Operator:
-    """The matrix that `aggregate` takes. The `values` of a sparse matrix weight the messages."""
+def adjacency_of(
+    graph: Graph, x: Tensor, weight: Tensor | None, *others: Tensor | None
+) -> Operator:
+    """The matrix to multiply `x` by. `others` are the product's other inputs, if it has any.
+
+    If none of them all has a gradient, as in a first layer, the outgoing edges are never sorted.
+    """
+    if _has_gradient(x, weight, *others):
+        return make_operator(graph, x, weight)
+    weight = None if weight is None else weight.to(accumulator(x.dtype))
+    return Operator(*graph.patterns(x, backward=False), False, weight)
+
+
+def _has_gradient(*tensors: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors)
+
+
+def neighborhoods(
+    op: str, graph: Graph, x: Tensor, values: Tensor | None, aggr: str, *others: Tensor | None
+) -> Operator:
+    """`adjacency_of` for `aggr`. The `values` of a sparse matrix weight the messages."""
     weight = None if values is None else graph.weights(op, values)
     if weight is not None and aggr not in LINEAR and (weight.requires_grad or (weight != 1).any()):
         raise ValueError(f"{op}: aggr={aggr!r} needs a sparse matrix whose values are constant 1s")
-    adjacency = make_operator(graph, x, weight)
+    adjacency = adjacency_of(graph, x, weight, *others)
     if aggr != "mean":
         return adjacency
     share = neighbor_counts(adjacency, x).clamp_min(1).reciprocal()
@@ -44,11 +68,13 @@ def aggregate(
     adjacency: Operator, x: Tensor, aggr: str = "sum", plus: Tensor | None = None
 ) -> Tensor:
     """[..., rows, F] for `x` [..., cols, F], with `plus` added. An empty row gives 0."""
-    if aggr in LINEAR:
-        addend = None if plus is None else fold(plus.to(x.dtype))
+    if aggr not in LINEAR:
+        out = row_max(adjacency, fold(x)) if aggr == "max" else -row_max(adjacency, -fold(x))
+        return unfold(out, x) if plus is None else unfold(out, x) + plus
+    addend = None if plus is None else fold(plus if plus.dtype == x.dtype else plus.to(x.dtype))
+    if _has_gradient(x, plus, *adjacency.factors):
         return unfold(clenshaw(adjacency, [addend, fold(x)]), x)
-    out = row_max(adjacency, fold(x)) if aggr == "max" else -row_max(adjacency, -fold(x))
-    return unfold(out, x) if plus is None else unfold(out, x) + plus
+    return unfold(step(adjacency, fold(x), plus=addend), x)
 
 
 def _multiply(adjacency: Operator, x: Tensor) -> Tensor:
@@ -83,4 +109,4 @@ def sum_of_ends(
     ends, slots = torch.cat([source, target + sources]), torch.cat([slot, slot])
     incidence = Graph.from_slots(ends, slots, (sources + targets, edges), both=False)
     nodes = torch.cat([at_source, at_target], -2)
-    return aggregate(make_operator(incidence, nodes), nodes, plus=plus)
+    return aggregate(adjacency_of(incidence, nodes, None, plus), nodes, plus=plus)

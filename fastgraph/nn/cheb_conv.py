@@ -9,10 +9,10 @@ from ..chebyshev import chebyshev_conv, check_options
 from ..chebyshev.op import _prepare, _terms
 from ..graph import Graph, GraphLike
 from ..graph.convert import is_sparse
-from ..linear import linear_sum
 from ..sparse.layout import node_features
 from .layer import Layer, edge_weights
 from .linear import projection, weight_of
+from .products import linear_sum
 
 
 class ChebConv(Layer):

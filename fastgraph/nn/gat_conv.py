@@ -8,10 +8,10 @@ from torch import Tensor
 
 from ..gat import Scores
 from ..graph import GraphLike
-from ..linear import linear, linear_each
 from .attention import Attended, AttentionLayer, edge_attributes, head_blocks
 from .layer import Features, Inputs, Size, both_sides
 from .linear import Linear, weight_of
+from .products import linear, linear_each
 
 
 def _score_weights(att: Tensor, weight: Tensor) -> Tensor:

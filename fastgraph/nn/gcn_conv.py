@@ -5,15 +5,25 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..backends import exporting
+from ..backends import exporting, use_reference
 from ..chebyshev.laplacian import inverse_power
+from ..checks import is_eager
 from ..graph import Graph, GraphLike, as_graph
-from ..linear import linear
-from ..sparse import Operator, make_operator
+from ..graph.graph import reusable_copy
+from ..sparse import Operator
 from ..sparse.layout import node_features
-from .aggregate import aggregate, weighted_degrees
+from .aggregate import adjacency_of, aggregate, weighted_degrees
 from .layer import Layer, add_to, edge_weights
 from .linear import projection, weight_of
+from .products import linear
+
+
+def _may_have_loops(graph: Graph) -> bool:
+    """Looks only where that is free: a GPU would have to be waited for."""
+    if not (graph.incoming.col.is_cpu and is_eager()) or use_reference(graph.incoming.col):
+        return True
+    edges = graph.slots()
+    return bool((edges.row == edges.col).any())
 
 
 def _keep_last_loops(graph: Graph, weight: Tensor) -> tuple[Tensor, Tensor]:
@@ -57,40 +67,48 @@ class GCNConv(Layer):
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
-        self._first_graph: tuple[Graph, bool] | None = None
+        self._cache: tuple[Graph, tuple[Any, ...]] | None = None
 
-    def _graph(
-        self, x: Tensor, edge_index: GraphLike, edge_weight: Tensor | None
-    ) -> tuple[Graph, Tensor | None, bool]:
-        """The graph, its slots' weights, and whether it was a sparse matrix."""
-        op = "GCNConv"
-        if self._first_graph is not None:
-            graph, sparse = self._first_graph
-            graph = graph if graph.device == x.device else graph.to(x.device)
-            return as_graph(op, graph, (x.shape[-2],) * 2, x), graph.slot_weight, sparse
-        inputs = self._read(op, x, edge_index)
-        graph, sparse = inputs.graph, inputs.values is not None
-        weight = graph.weights(op, edge_weights(op, inputs.values, edge_weight))
-        if self.cached and self.normalize and not exporting():
-            self._first_graph = graph.snapshot(weight), sparse
-        return graph, weight, sparse
-
-    def _operator(self, x: Tensor, graph: Graph, weight: Tensor | None, sparse: bool) -> Operator:
+    def _normalize(self, x: Tensor, graph: Graph, weight: Tensor | None, sparse: bool) -> Operator:
         """PyG's loops: on a sparse matrix they add to its own. On weighted edges a node keeps its
         last loop, if it has one. Without weights every node gets one of weight 1, even if improved.
         """
-        if not self.normalize:
-            return make_operator(graph, x, weight)
-        loops: Tensor | float = 0.0
+        loops: Tensor | int = 0
         if self.add_self_loops:
-            loops = 2.0 if self.improved and weight is not None else 1.0
-            if weight is not None and not sparse:
+            loops = 2 if self.improved and weight is not None else 1
+            if weight is not None and not sparse and _may_have_loops(graph):
                 weight, missing = _keep_last_loops(graph, weight)
                 loops = missing * loops
-        adjacency = make_operator(graph, x, weight, self.add_self_loops and weight is None)
-        scale = inverse_power(weighted_degrees(adjacency, x) + loops, 0.5)
-        diagonal = scale * scale * loops if self.add_self_loops else None
+        adjacency = adjacency_of(graph, x, weight)
+        if self.add_self_loops and weight is None:
+            adjacency = Operator(*adjacency[:2], skip_loops=True)
+        degrees = weighted_degrees(adjacency, x) + loops
+        scale = degrees.rsqrt() if adjacency.skip_loops else inverse_power(degrees, 0.5)
+        diagonal = scale * scale if self.add_self_loops else None
+        if diagonal is not None and weight is not None:
+            diagonal = diagonal * loops
         return adjacency.with_factors(adjacency.weight, scale, scale, diagonal)
+
+    def _matrix(self, x: Tensor, edge_index: GraphLike, edge_weight: Tensor | None) -> Operator:
+        op = "GCNConv"
+        if self._cache is not None:
+            graph, factors = self._cache
+            graph = as_graph(op, graph, (x.shape[-2], x.shape[-2]), x)
+            return Operator(*graph.patterns(x), *factors)
+        inputs = self._read(op, x, edge_index)
+        graph = inputs.graph
+        weight = graph.weights(op, edge_weights(op, inputs.values, edge_weight))
+        if not self.normalize:
+            return adjacency_of(graph, x, weight)
+        matrix = self._normalize(x, graph, weight, sparse=inputs.values is not None)
+        if self.cached and not exporting():
+            factors = [f if f is None else reusable_copy(f) for f in matrix.factors]
+            self._cache = graph.snapshot(), (matrix.skip_loops, *factors)
+        return matrix
+
+    def _apply(self, *args: Any, **kwargs: Any) -> "GCNConv":
+        self._cache = None  # it would stay on the old device, in the old type
+        return super()._apply(*args, **kwargs)
 
     def forward(
         self, x: Tensor, edge_index: GraphLike, edge_weight: Tensor | None = None
@@ -98,13 +116,13 @@ class GCNConv(Layer):
         if isinstance(x, (tuple, list)):
             raise ValueError("GCNConv: x must be one tensor, got a pair (SAGEConv takes those)")
         nodes = node_features("GCNConv", x, edge_index)
-        matrix = self._operator(nodes, *self._graph(nodes, edge_index, edge_weight))
         weight = weight_of("GCNConv", self.lin, nodes)
-        if weight.shape[0] < weight.shape[1]:  # the narrower rows travel along the edges
-            out = add_to(aggregate(matrix, linear(nodes, weight)), self.bias)
-        else:
-            out = linear(aggregate(matrix, nodes), weight, self.bias)
-        out = out.to(weight.dtype)  # PyG's type under autocast
+        narrower = weight.shape[0] < weight.shape[1]  # the narrower rows travel along the edges
+        sent = linear(nodes, weight) if narrower else nodes
+        out = aggregate(self._matrix(sent, edge_index, edge_weight), sent)
+        out = add_to(out, self.bias) if narrower else linear(out, weight, self.bias)
+        if out.dtype != weight.dtype:
+            out = out.to(weight.dtype)  # PyG's type under autocast
         return out if nodes is x else out.unflatten(0, x.shape[:2])
 
     def __repr__(self) -> str:

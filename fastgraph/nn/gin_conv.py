@@ -8,10 +8,10 @@ from torch import Tensor
 from ..backends import accumulator
 from ..checks import check_floats
 from ..graph import GraphLike
-from ..linear import linear
 from .aggregate import AGGREGATIONS, LINEAR, aggregate, neighborhoods
 from .layer import Features, Layer, Size, add_to
 from .network import Network, after_first_linear, first_linear, reset
+from .products import linear
 
 
 class GINConv(Layer):
@@ -38,22 +38,25 @@ class GINConv(Layer):
     def forward(self, x: Features, edge_index: GraphLike, size: Size = None) -> Tensor:
         op = "GINConv"
         inputs = self._read(op, x, edge_index, size)
-        senders, root = inputs.senders, inputs.receivers
-        adjacency = neighborhoods(op, inputs.graph, senders, inputs.values, self.aggr)
-        if root is not senders or self.aggr not in LINEAR:
+        sent, root, graph = inputs.senders, inputs.receivers, inputs.graph
+        network, eps, aggr = self.nn, self.eps, self.aggr
+        if root is not sent or aggr not in LINEAR:
             if root is not None:
-                check_floats(op, "x[1]", root, (*root.shape[:-1], senders.shape[-1]))
-            own = None if root is None else (1 + self.eps) * root
-            return inputs.restore(self.nn(aggregate(adjacency, senders, self.aggr, own)))
-        diagonal = (1 + self.eps.to(accumulator(senders.dtype))).expand(senders.shape[-2])
-        matrix = adjacency.with_factors(adjacency.weight, adjacency.row_scale, None, diagonal)
-        first = first_linear(self.nn)
-        if first is None or first.out_features >= first.in_features:
-            return inputs.restore(self.nn(aggregate(matrix, senders)))
-        # The narrower rows travel along the edges.
-        out = aggregate(matrix, linear(senders, first.weight))
+                check_floats(op, "x[1]", root, (*root.shape[:-1], sent.shape[-1]))
+            own = None if root is None else (1 + eps) * root
+            adjacency = neighborhoods(op, graph, sent, inputs.values, aggr, own)
+            return inputs.restore(network(aggregate(adjacency, sent, aggr, own)))
+
+        first = first_linear(network)
+        if first is not None and first.out_features < first.in_features:
+            sent = linear(sent, first.weight)  # the narrower rows travel along the edges
+        adjacency = neighborhoods(op, graph, sent, inputs.values, aggr, eps)
+        diagonal = eps.new_ones(sent.shape[-2], dtype=accumulator(sent.dtype)) + eps
+        out = aggregate(adjacency.with_factors(*adjacency.factors[:3], diagonal), sent)
+        if first is None or sent is root:
+            return inputs.restore(network(out))
         out = add_to(out, None if first.bias is None else first.bias.to(out.dtype))
-        return inputs.restore(after_first_linear(self.nn, out))
+        return inputs.restore(after_first_linear(network, out))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(nn={self.nn})"

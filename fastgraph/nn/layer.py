@@ -114,7 +114,7 @@ class Layer(torch.nn.Module):
         if isinstance(edges, Tensor) and is_sparse(edges):
             edges, values, known = self._unpack(op, edges)
         nodes = _count_nodes(op, first, second, size, known)
-        graph = as_graph(op, edges, nodes[::turn], first, both=turn < 0)
+        graph = as_graph(op, edges, nodes[::turn], first)
         return Inputs(first, second, graph.t() if turn < 0 else graph, values, lead)
 
 

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from ..graph import GraphLike
-from ..linear import linear, linear_each, linear_sum
 from .aggregate import AGGREGATIONS, LINEAR, aggregate, neighborhoods
 from .layer import Features, Inputs, Layer, Size, add_to, both_sides
 from .linear import projection, weight_of
+from .products import linear, linear_each, linear_sum
 
 _OP = "SAGEConv"
 
@@ -49,15 +49,15 @@ class SAGEConv(Layer):
         self.reset_parameters()
 
     def _project_first(self, inputs: Inputs, x: Tensor, root: Tensor | None) -> Tensor:
-        adjacency = neighborhoods(_OP, inputs.graph, x, inputs.values, self.aggr)
         weight, bias = weight_of(_OP, self.lin_l, x), self.lin_l.bias
         if root is None:
-            return add_to(aggregate(adjacency, linear(x, weight)), bias)
-        if root is x:
+            own, sent = None, linear(x, weight)
+        elif root is x:
             own, sent = linear_each(x, [weight_of(_OP, self.lin_r, x), weight], bias)
         else:
             own, sent = linear(root, weight_of(_OP, self.lin_r, root), bias), linear(x, weight)
-        return aggregate(adjacency, sent, plus=own)
+        adjacency = neighborhoods(_OP, inputs.graph, sent, inputs.values, self.aggr, own)
+        return add_to(aggregate(adjacency, sent, plus=own), bias if root is None else None)
 
     def _aggregate_first(self, inputs: Inputs, x: Tensor, root: Tensor | None) -> Tensor:
         parts = [

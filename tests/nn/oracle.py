@@ -9,6 +9,9 @@ from hypothesis import strategies as st
 import fastgraph as fg
 from tests.compare import assert_close
 
+# PyG generates a class's `propagate` for its first instance. Let that be one that takes matrices.
+pyg.SAGEConv(1, 1)
+
 widths = st.sampled_from([1, 3, 8])
 flows = st.sampled_from(["source_to_target", "target_to_source"])
 
