@@ -35,8 +35,9 @@ def find_sources(data: Path) -> Catalog:
 
 
 def label_key(label: str) -> str:
-    """Labels that differ only in case, spacing or the encoding of accents are one label."""
-    return " ".join(unicodedata.normalize("NFC", label).casefold().split())
+    """One key for what a spreadsheet or a typist may vary: case, spaces, 2.0 for 2, 0,5 for 0.5."""
+    key = " ".join(unicodedata.normalize("NFC", label).casefold().split())
+    return key.replace(",", ".").removesuffix(".0") if re.fullmatch(r"\d+[.,]\d+", key) else key
 
 
 def _unify_spelling(catalog: Catalog, field: str) -> None:

@@ -24,15 +24,17 @@ def choose_channel(contents: Contents, wanted: str | None) -> Column:
         and not _NOT_VIBRATION.fullmatch(plain_name(column.name))
         and not is_clock(column)
     }
+    wanted = wanted or contents.default_channel
+    matches = _matches(contents.columns, wanted) if wanted else []
+    if len(matches) == 1 and matches[0].flaw and not is_clock(matches[0]):
+        raise InputError(matches[0].flaw)
     if len(signals) == 1:
         return next(iter(signals.values()))
     offer = listing(
         column.name if column.name == str(position) else f"{column.name} ({position})"
         for position, column in signals.items()
     )
-    wanted = wanted or contents.default_channel
-    matches = _matches(contents.columns, wanted) if wanted else []
-    if len(matches) == 1 and not is_clock(matches[0]):
+    if len(matches) == 1 and matches[0].values.size and not is_clock(matches[0]):
         return matches[0]
     if not signals:
         flaws = [column.flaw for column in contents.columns if column.flaw]

@@ -33,6 +33,8 @@ def is_clock(column: Column) -> bool:
 
 def clock_rate(column: Column) -> float | None:
     """Check that the clock runs evenly, and return its rate in Hz if it tells one."""
+    if column.flaw:
+        raise InputError(column.flaw)
     times = column.values.astype(float, copy=False)
     steps = np.diff(times)
     ticks = np.flatnonzero(steps > 0)  # a clock written with few digits repeats its values

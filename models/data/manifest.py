@@ -19,7 +19,8 @@ def read_manifest(path: Path) -> tuple[list[Source], list[str]]:
     """Return the rows, and notes on anything passed over."""
     try:
         check_file(path, MAX_BYTES)
-        lines = path.read_text(encoding="utf-8-sig").split("\n")
+        with path.open(encoding="utf-8-sig") as file:
+            lines = file.readlines()
         top, separator, header = _find_header(lines)
         sources = []
         reader = csv.reader(

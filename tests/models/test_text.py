@@ -101,6 +101,19 @@ def test_a_bad_cell_is_named_but_only_in_the_chosen_channel(tmp_path, row, cell)
         load(tmp_path / "a.csv", channel="y")
 
 
+def test_an_unreadable_channel_is_not_swapped_for_a_readable_one(tmp_path):
+    rows = [f"{a}\t{5000 + 100 * a:,.2f}" for a in SIGNAL]
+    (tmp_path / "a.tsv").write_text("\n".join(["x\ty", *rows]))
+    with pytest.raises(InputError, match=r"row 1 of column y is '5,012\.57', not a plain number"):
+        load(tmp_path / "a.tsv", channel="y")
+
+
+def test_a_damaged_first_row_is_not_taken_for_a_title(tmp_path):
+    rows = [f"{a},{a}" for a in SIGNAL]
+    (tmp_path / "a.csv").write_text("x,y\n~" + "\n".join(rows))
+    assert_signal(tmp_path / "a.csv", channel="y")
+
+
 @pytest.mark.parametrize(("width", "lost"), [(1, 1), (2, 50)])
 def test_missing_samples_are_not_taken_for_blank_rows(tmp_path, width, lost):
     frame = pd.DataFrame(dict.fromkeys("xy"[:width], SIGNAL))

@@ -115,7 +115,8 @@ def _is_data(cells: list[str], kinds: str, decimal: str) -> bool:
         return False  # the column numbers that pandas writes as a header
     if kinds[0] == "t":
         return found == kinds
-    return (found[0] == kinds[0] or not cells[0]) and "n" in found
+    damaged = found[1:] == kinds[1:] and bool(re.search(r"\d[.,]\d{3}", cells[0]))
+    return (found[0] == kinds[0] or not cells[0] or damaged) and "n" in found
 
 
 def _names(above: list[list[str]], width: int) -> list[str]:

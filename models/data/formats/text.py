@@ -84,12 +84,12 @@ def _column(name: str, cells: pd.Series, kind: str, layout: Layout) -> Column:
             moments = pd.to_datetime(cells, format="ISO8601", errors="coerce", utc=True)
             return Column("time (s)", (moments - moments.iloc[0]).dt.total_seconds().to_numpy())
     if kind != "n":
-        return Column(name, np.empty(0), f"column {name} holds text, such as {cells.iloc[0]!r}")
+        cells = cells.iloc[:HEAD_LINES]  # enough to find an example
     # pandas parses in chunks, so numbers and text may be mixed here.
     text = cells.astype(str).str.strip().str.replace(layout.decimal, ".")
     values = pd.to_numeric(text, errors="coerce").to_numpy(dtype=float)
-    bad = np.flatnonzero(np.isnan(values) & cells.notna().to_numpy())
-    if not bad.size:
-        return Column(name, values)
-    flaw = f"data row {bad[0] + 1} of column {name} is {str(cells.iloc[bad[0]])[:40]!r}"
-    return Column(name, values, f"{flaw}, not a number")
+    flaw = None
+    if (bad := np.flatnonzero(np.isnan(values) & cells.notna().to_numpy())).size:
+        cell = str(cells.iloc[bad[0]])[:40]
+        flaw = f"data row {bad[0] + 1} of column {name} is {cell!r}, not a plain number"
+    return Column(name, values if kind == "n" else values[:0], flaw)
