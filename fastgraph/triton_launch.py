@@ -21,6 +21,12 @@ def scratch(like: Tensor, *shape: int) -> Tensor:
     return like.new_empty(shape, dtype=torch.float32)
 
 
+def never_spill() -> dict[str, int]:
+    """Options for a kernel with many registers. Left to guess how many it may use, NVIDIA's
+    assembler spills a few to make room for one more warp. AMD has no such option."""
+    return {} if torch.version.hip else {"maxnreg": 255}
+
+
 def launch(kernel: Any, programs: int, like: Tensor, *arguments: Any, **constants: Any) -> None:
     """Grids have one axis, because the other two end at 65,535."""
     if like.is_cpu and not triton.knobs.runtime.interpret:

@@ -48,16 +48,16 @@ def _attention(
     total = tl.zeros((1, ITEMS, BLOCK), tl.float32)
     for done in range(0, tl.max(work.length + has_loop(work, loops)), EDGES):
         edges = next_edges(csr, work, done, capacity, loops, EDGES, HEADS, True)
+        logit = logits(inputs, edges, WIDTH, BLOCK)
         value = features(inputs.value, edges.source, column, WIDTH)
-        peak, fade, weight = _raise_peak(peak, logits(inputs, edges, WIDTH, BLOCK))
+        peak, fade, weight = _raise_peak(peak, logit)
         mass = mass * fade + over_edges(weight)
         total = total * fade + over_edges(dropped(inputs, edges, weight) * value)
 
     # A piece joins its row as an edge would, with its peak for a logit.
-    piece = work.live & ~work.owner
-    tl.store(partial_stats + 2 * work.part, peak, piece & work.leads)
-    tl.store(partial_stats + 2 * work.part + 1, mass, piece & work.leads)
-    write(partial_out, work.part, piece, column, WIDTH, total)
+    tl.store(partial_stats + 2 * work.part, peak, work.piece & work.leads)
+    tl.store(partial_stats + 2 * work.part + 1, mass, work.piece & work.leads)
+    write(partial_out, work.part, work.piece, column, WIDTH, total)
     for done in range(0, tl.max(work.parts), EDGES):
         part, live = next_parts(work, done, EDGES, HEADS)
         peak, fade, weight = _raise_peak(peak, tl.load(partial_stats + 2 * part, live, _LOWEST))

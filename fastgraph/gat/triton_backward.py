@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..sparse.triton_walk import Walk, locate, over_edges, whole_sum, write
+from ..sparse.triton_walk import Walk, Work, columns, locate, next_parts, over_edges, read, write
 from ..triton_launch import ceil_div, launch, scratch
 from .triton_edges import (
     SIZES,
@@ -17,7 +17,6 @@ from .triton_edges import (
     Edges,
     Inputs,
     att_of,
-    columns,
     dropped,
     features,
     gather_inputs,
@@ -50,6 +49,30 @@ def _weight_gradient(
     return tl.where(edges.live, dropped(inputs, edges, d), 0.0)
 
 
+@triton.jit
+def _whole_sums(
+    sums: tl.tuple, partials: tl.tuple, work: Work,
+    EDGES: tl.constexpr, HEADS: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr,
+) -> tl.tuple:  # fmt: skip
+    """A piece stores its `sums`. A row gets its own, plus those of its pieces.
+
+    A sum has a value for each column, or one for the head. Every block then keeps that one, in the
+    place of its first column, so that no two programs write the same place.
+    """
+    width: tl.constexpr = max(WIDTH, 1)
+    places: tl.tuple = ()
+    for i in tl.static_range(len(sums)):
+        places += (work.block * BLOCK + columns(0, sums[i].shape[2]),)
+        write(partials[i], work.part, work.piece, places[i], width, sums[i])
+    for done in range(0, tl.max(work.parts), EDGES):
+        part, live = next_parts(work, done, EDGES, HEADS)
+        added: tl.tuple = ()
+        for i in tl.static_range(len(sums)):
+            added += (sums[i] + over_edges(read(partials[i], part, live, places[i], width)),)
+        sums = added
+    return sums
+
+
 @triton.jit(do_not_specialize=SIZES)
 def _attention_targets(
     rows: tl.tensor, pieces: tl.tensor, piece_programs: tl.tensor, programs: tl.tensor,
@@ -76,17 +99,12 @@ def _attention_targets(
         pull += over_edges(weighted * slope)
         mean_slope += over_edges(softmax * slope)
 
-    # A number per head has a place for each block of columns, so no two programs write one.
-    block, blocks = columns(work.block, 1), (WIDTH + BLOCK - 1) // BLOCK + (WIDTH == 0)
-    delta = whole_sum(delta, partials[0], work, block, blocks, EDGES, HEADS)
+    sums = (delta, pull, mean_slope)
+    delta, pull, mean_slope = _whole_sums(sums, partials, work, EDGES, HEADS, WIDTH, BLOCK)
     first = work.owner & work.leads
     if inputs.att is None:
-        pull = whole_sum(pull, partials[1], work, block, blocks, EDGES, HEADS)
-        mean_slope = whole_sum(mean_slope, partials[2], work, block, blocks, EDGES, HEADS)
         tl.store(grad_target + work.item, pull - delta * mean_slope, first)
     else:
-        pull = whole_sum(pull, partials[1], work, column, WIDTH, EDGES, HEADS)
-        mean_slope = whole_sum(mean_slope, partials[2], work, column, WIDTH, EDGES, HEADS)
         grad = (pull - delta * mean_slope) * att_of(inputs, work.head, column, WIDTH)
         write(grad_target, work.item, work.owner, column, WIDTH, grad)
     tl.store(summary + 4 * work.item, peak, first)
@@ -109,12 +127,12 @@ def _attention_sources(
     score = tl.zeros((1, ITEMS, 1 if inputs.att is None else BLOCK), tl.float32)
     for done in range(0, tl.max(work.length + has_loop(work, loops)), EDGES):
         edges = next_edges(csr, work, done, capacity, loops, EDGES, HEADS, False)
-        grad_out = features(grads[0], edges.target, column, WIDTH)
-        z = joined(inputs, edges, column, WIDTH)
         at = summary + 4 * edges.target.item
         peak = tl.load(at, edges.live, 0.0)
         scale = tl.load(at + 1, edges.live, 0.0)
         delta = tl.load(at + 2, edges.live, 0.0)
+        z = joined(inputs, edges, column, WIDTH)
+        grad_out = features(grads[0], edges.target, column, WIDTH)
         softmax = tl.exp(logits(inputs, edges, WIDTH, BLOCK) - peak) * scale
         grad_logit = softmax * (_weight_gradient(inputs, grads, edges, WIDTH, BLOCK) - delta)
         grad_z = grad_logit * leaky_slope(inputs, z)  # GATv2: but for the factor att
@@ -127,14 +145,11 @@ def _attention_sources(
             total += over_edges(grad_z) * att_of(inputs, work.head, column, WIDTH)
             score += over_edges(tl.where(edges.live, grad_z * z, 0.0))
 
-    total = whole_sum(total, partials[0], work, column, WIDTH, EDGES, HEADS)
+    total, score = _whole_sums((total, score), partials, work, EDGES, HEADS, WIDTH, BLOCK)
     write(grad_value, work.item, work.owner, column, WIDTH, total)
     if inputs.att is None:
-        block, blocks = columns(work.block, 1), (WIDTH + BLOCK - 1) // BLOCK + (WIDTH == 0)
-        score = whole_sum(score, partials[1], work, block, blocks, EDGES, HEADS)
         tl.store(grad_score + work.item, score, work.owner & work.leads)
     else:
-        score = whole_sum(score, partials[1], work, column, WIDTH, EDGES, HEADS)
         write(grad_score, work.item, work.owner, column, WIDTH, score)
 
 

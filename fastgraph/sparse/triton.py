@@ -40,17 +40,17 @@ def _step(
         slot, j, live = neighbors(col, work, done, EDGES)
         if SKIP_LOOPS:
             live &= j != row
-        message = read(x, j, live, column, width)
-        if center is not None:
-            message = tl.where(live, message - middle, 0.0)
         factor = tl.full(j.shape, 1.0, tl.float32)
         if weight is not None:
             factor *= tl.load(weight + tl.load(edge + slot, live, 0), live, 0.0)
         if col_scale is not None:
             factor *= tl.load(col_scale + j, live, 0.0)
+        message = read(x, j, live, column, width)
+        if center is not None:
+            message = tl.where(live, message - middle, 0.0)
         total += over_edges(factor * message)
 
-    total = whole_sum(total, partials, work, column, width, EDGES, 1)
+    total = whole_sum(total, partials, work, column, width, EDGES)
     if row_scale is not None:
         total *= tl.load(row_scale + row)
     if diagonal is not None:

@@ -46,8 +46,8 @@ def _row_max(
         _, j, live = neighbors(col, work, done, EDGES)
         best, ties = _fold(best, ties, read(x, j, live, column, width), live.to(tl.float32), live)
 
-    write(partial_best, work.part, work.live & ~work.owner, column, width, best)
-    write(partial_ties, work.part, work.live & ~work.owner, column, width, ties)
+    write(partial_best, work.part, work.piece, column, width, best)
+    write(partial_ties, work.part, work.piece, column, width, ties)
     for done in range(0, tl.max(work.parts), EDGES):
         part, live = next_parts(work, done, EDGES, 1)
         values = read(partial_best, part, live, column, width)
@@ -72,7 +72,7 @@ def _row_max_backward(
         _, i, live = neighbors(col, work, done, EDGES)
         chosen = read(out, i, live, column, width) == own
         total += over_edges(tl.where(chosen, read(share, i, live, column, width), 0.0))
-    total = whole_sum(total, partials, work, column, width, EDGES, 1)
+    total = whole_sum(total, partials, work, column, width, EDGES)
     write(grad, work.row, work.owner, column, width, total)
 
 

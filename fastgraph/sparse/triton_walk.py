@@ -2,8 +2,9 @@
 
 Every tensor in these kernels has the axes [EDGES, ITEMS, BLOCK]. An item is one head of one row.
 A program is a single warp unless rows are very wide, so it meets no other warp at a barrier. Its
-lanes span ITEMS x BLOCK with 16 bytes each, which packs narrow rows side by side, and each lane
-has EDGES gathers in flight.
+lanes span ITEMS x BLOCK with 4 features each, which packs narrow rows side by side, and each lane
+has EDGES gathers in flight. Loops load features after the numbers per edge, because the compiler
+gives a product the layout of its latest load.
 
 Hubs are split without asking the GPU whether there are any. The slots are cut into pieces of SPAN.
 A row with more than SPAN slots gives away every piece that starts inside it. One launch walks
@@ -19,7 +20,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..triton_launch import ceil_div, launch, power_of_two, scratch
+from ..triton_launch import ceil_div, launch, never_spill, power_of_two, scratch
 
 SPAN = tl.constexpr(128)  # bounds a program's run time, and keeps scratch under 1% of the gathers
 MOST_UNSPLIT = 4096  # slots: in so small a graph, the second launch costs more than a hub does
@@ -40,7 +41,7 @@ class Walk:
         self.x, self.rows = x, ptr.shape[0] - 1
         self.heads, self.width = math.prod(x.shape[1:-1]), x.shape[-1]
         self.pieces = ceil_div(col.shape[0], SPAN.value) if col.shape[0] > MOST_UNSPLIT else 0
-        self.vector = math.gcd(self.width, 16 // x.element_size())
+        self.vector = math.gcd(self.width, 4)
         self.block = min(power_of_two(self.width), widest)
         self.blocks = max(ceil_div(self.width, self.block), 1)
         self.warps = max(self.block // 256, 1)
@@ -70,7 +71,13 @@ class Walk:
         if programs and self.rows:
             counts = (self.rows, self.pieces, piece_programs, programs)
             tile = {"EDGES": self.edges, "ITEMS": self.items, "BLOCK": self.block}
-            options = {"num_warps": self.warps, "num_stages": 1, **tile, **constants}
+            options = {
+                "num_warps": self.warps,
+                "num_stages": 1,
+                **never_spill(),
+                **tile,
+                **constants,
+            }
             launch(kernel, programs * blocks, self.x, *counts, *arguments, **options)
 
 
@@ -81,7 +88,8 @@ class Work(NamedTuple):
     head: tl.tensor
     item: tl.tensor  # row * HEADS + head, int64
     live: tl.tensor
-    owner: tl.tensor  # live, and a row, not a piece: it writes the row's results
+    piece: tl.tensor  # live, and a piece: it stores partial results
+    owner: tl.tensor  # live, and a row: it writes the row's results
     begin: tl.tensor  # the slots to walk
     length: tl.tensor
     part: tl.tensor  # in the partial results: a piece's own place, or the first that a row adds
@@ -120,7 +128,8 @@ def locate(ptr: tl.tensor, counts: tl.tuple, ITEMS: tl.constexpr, HEADS: tl.cons
     hub = end - begin > tl.where(pieces > 0, SPAN, 2**31 - 1)
     piece = place < tl.where(is_piece, pieces, 0).to(tl.int64) * HEADS
     owner = live & ~piece
-    live = owner | (piece & hub & (cut < end))
+    piece &= hub & (cut < end)
+    live = owner | piece
     kept = tl.where(hub, -begin & (SPAN - 1), end - begin)  # a hub's slots before its first cut
     length = tl.where(live, tl.where(piece, tl.minimum(end - cut, SPAN), kept), 0)
     first = (begin + kept) // SPAN
@@ -130,12 +139,13 @@ def locate(ptr: tl.tensor, counts: tl.tuple, ITEMS: tl.constexpr, HEADS: tl.cons
     begin = tl.where(piece, cut, begin)
     block = tl.program_id(0) // programs
     leads = tl.broadcast_to(block, row.shape) == 0
-    return Work(row, head, item, live, owner, begin, length, part, parts, leads, block)
+    return Work(row, head, item, live, piece, owner, begin, length, part, parts, leads, block)
 
 
 @triton.jit
 def columns(block: tl.tensor, BLOCK: tl.constexpr) -> tl.tensor:
-    return block * BLOCK + tl.arange(0, BLOCK)[None, :]
+    """[1, BLOCK]. Lanes take 4 in every type: 8 halves would double the float32 registers."""
+    return block * BLOCK + tl.max_contiguous(tl.arange(0, BLOCK), min(BLOCK, 4))[None, :]
 
 
 @triton.jit
@@ -194,17 +204,12 @@ def next_parts(work: Work, done: tl.tensor, EDGES: tl.constexpr, HEADS: tl.const
 
 @triton.jit
 def whole_sum(
-    total: tl.tensor,
-    partials: tl.tensor,
-    work: Work,
-    column: tl.tensor,
-    width: tl.tensor,
+    total: tl.tensor, partials: tl.tensor, work: Work, column: tl.tensor, width: tl.tensor,
     EDGES: tl.constexpr,
-    HEADS: tl.constexpr,
-) -> tl.tensor:
-    """A piece stores its `total`. A row gets its own, plus those of its pieces."""
-    write(partials, work.part, work.live & ~work.owner, column, width, total)
+) -> tl.tensor:  # fmt: skip
+    """A piece stores its `total`. A row gets its own, plus those of its pieces. For one head."""
+    write(partials, work.part, work.piece, column, width, total)
     for done in range(0, tl.max(work.parts), EDGES):
-        part, live = next_parts(work, done, EDGES, HEADS)
+        part, live = next_parts(work, done, EDGES, 1)
         total += over_edges(read(partials, part, live, column, width))
     return total

@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..triton_launch import ceil_div, launch, power_of_two
+from ..triton_launch import ceil_div, launch, never_spill, power_of_two
 from .triton_bounds import EUCLIDEAN, INFINITY
 from .triton_filter import MOST_K, MOST_WIDTH, Lists, shortlist
 
@@ -175,4 +175,4 @@ def topk(
     given = (query, base, begin, end, index, score, lists, room, splits, queries, k, int(skip_self))
     shape = (width, metric == EUCLIDEAN.value, rows, size, block)
     options = {"num_warps": max(size // 64, 1), "num_stages": 1, "enable_fp_fusion": False}
-    launch(_select, ceil_div(queries, rows), query, *given, *shape, **options)
+    launch(_select, ceil_div(queries, rows), query, *given, *shape, **options, **never_spill())

@@ -17,7 +17,7 @@ result is to be bounded) comes to less than γ = (4 D + 64) 2^-24 of the magnitu
     dot         cost / |q|          -<q, c> / |q|      ±  ε |c|
 
 So each is   bias[c] - factor[q] length[c] product   to within a margin of the candidate, which
-gives a lower and an upper bias, and a margin of the query. A and B are taken to be at least
+gives a lower and an upper bias, and a margin of the query. Margins take A and B to be at least
 2^-100, which covers underflow. A row so long that a score might overflow has infinite margins.
 """
 
@@ -103,8 +103,8 @@ def _pack(
         faults += tl.sum(tl.where(tl.abs(given) < INFINITY, 0, 1), 1, keep_dims=True)
     finite = live & (faults == 0)
     bounded = finite & (square < 2.0**120)
-    square = tl.where(bounded, tl.maximum(square, 2.0**-100), 1.0)
-    length = tl.sqrt(square)
+    magnitude = tl.where(bounded, tl.maximum(square, 2.0**-100), 1.0)
+    length = tl.sqrt(magnitude)
 
     for start in range(0, DEPTH, BLOCK):
         place = start + tl.arange(0, BLOCK)[None, :]
@@ -120,7 +120,7 @@ def _pack(
         bias, margin = tl.zeros(length.shape, tl.float32), epsilon * length
         factor, own_margin = tl.full(length.shape, 1.0, tl.float32), bias
     else:
-        bias, margin = square, epsilon * square
+        bias, margin = square, epsilon * magnitude
         if METRIC == COSINE:
             bias, margin = bias - given_square, margin + gamma * given_square
         factor, own_margin = 2 * length, margin

@@ -4,8 +4,8 @@ Keeping a sorted list while tiles stream past would cost far more than the produ
 tiles are computed twice, with a few instructions a pair and nothing that depends on the data:
 
 1. Each position of the tile keeps the least upper bound that it sees. These minima belong to
-   different candidates, so the k-th least of them is a ceiling on the k-th best cost. With twice as
-   many positions as k, about 1.4 k candidates are under it.
+   different candidates, so the k-th least of them is a ceiling on the k-th best cost. With 3 k
+   positions, about 1.2 k candidates are under it.
 2. The candidates whose lower bound is not above the ceiling are listed, 32 to a word of bits.
 
 A program owns a block of queries and every `splits`-th tile of their candidates. Splitting fills
@@ -27,7 +27,7 @@ _TILE = tl.constexpr(64)  # candidates. A warp has 16 queries: 32 products and 3
 _LARGEST = tl.constexpr(3.4028234663852886e38)
 _PROGRAMS = 384  # about three for each multiprocessor of a large GPU
 _SPARE_ENTRIES = 1 << 24  # lists get generous room, while all of them together stay under this
-MOST_K, MOST_WIDTH = 1023, 1 << 15  # what the ceiling's sort, and the error bound, allow
+MOST_K, MOST_WIDTH = 1024, 1 << 15  # what the ceiling's sort, and the error bound, allow
 
 
 class Lists(NamedTuple):
@@ -153,8 +153,8 @@ def shortlist(
     block = 64 if depth <= RESIDENT.value else PADDING
     blocks, tiles = ceil_div(queries, block), ceil_div(base.shape[0], _TILE.value)
     to_fill = min(ceil_div(_PROGRAMS, blocks), tiles // 4, 128)
-    splits = power_of_two(max(to_fill, ceil_div(2 * rank, _TILE.value)))
-    positions = min(splits * _TILE.value, max(power_of_two(2 * rank), 128))
+    positions = min(max(power_of_two(3 * rank), _TILE.value), 2 * MOST_K)
+    splits = max(power_of_two(to_fill), positions // _TILE.value)
     room = min(max(_SPARE_ENTRIES // queries, 2 * rank + 16), 8 * rank + 128) // splits + 8
     room = min(room, 2 * ceil_div(tiles, splits))
 

@@ -65,6 +65,7 @@ def compiling(target):
 
     with (
         mock.patch.object(triton.runtime.driver, "_active", _Driver(target)),
+        mock.patch("torch.version.hip", "7.0" if TARGETS[target].backend == "hip" else None),
         mock.patch.object(JITFunction, "run", compile_only),
     ):
         yield kernels

@@ -5,7 +5,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.compare import assert_close, assert_matches_reference
+import fastgraph as fg
+from tests.compare import assert_close, assert_matches_reference, on_reference
 from tests.graphs import awkward_edges
 from tests.ops.test_attention import attention, inputs_for
 from tests.ops.test_sparse import maximum, product
@@ -26,34 +27,37 @@ def whole(x):
     return [torch.full((len(x),), n, dtype=torch.int32, device=x.device) for n in (0, len(x))]
 
 
+HARD = AWKWARD | {
+    # Equal entries round alike, which is the worst case of a dot product.
+    "alike": lambda x: (x[:, :1].sign() + x[:, :1] / 64).expand_as(x),
+    "underflowing": lambda x: x * 1e-21,
+}
+
+
 @pytest.mark.parametrize("metric", METRICS)
-@pytest.mark.parametrize("width", [1, 5, 42, 43, 200])
+@pytest.mark.parametrize("width", [1, 42, 43, 150])
 def test_the_bounds_hold_for_every_pair(backend, metric, width):
-    from fastgraph.topk.op import METRICS as ORDER
     from fastgraph.topk.triton_bounds import is_split, pack
 
-    # Alike entries round alike, which is the worst case of a dot product.
-    alike = (1 + torch.rand(32, 1) / 64).expand(-1, width) * torch.randn(32, 1).sign()
-    x = torch.cat([alike, *(AWKWARD[kind](torch.randn(8, width)) for kind in AWKWARD)])
-    x = x[x.norm(dim=1) < 2.0**59]
-    x = torch.nn.functional.normalize(x) if metric == "cosine" else x
-    packed = pack(*[x.to(backend.device)] * 2, ORDER.index(metric))
-    direction, length, lower, upper, factor, margin = (t[: len(x)].cpu().double() for t in packed)
-    own = direction.clone()
-    if is_split(width):
-        own[:, width : 3 * width] = own[:, width : 3 * width].roll(width, 1)
-    estimate = -factor[:, None] * length * (own @ direction.T)
-
-    if metric == "euclidean":
-        cost = (x[:, None] - x).square().sum(2).double() - length[:, None] ** 2
-    else:
-        cost = -(x[:, None] * x).sum(2).double()
-        square = x.double().square().sum(1)
-        cost = (
-            cost / length[:, None] if metric == "dot" else 2 * cost + (square - length**2)[:, None]
+    for kind in ("alike", "underflowing", "tiny", "huge", "far clusters", "mixed lengths"):
+        x = HARD[kind](torch.randn(32, width)).contiguous()
+        x = (
+            torch.nn.functional.normalize(x.double(), eps=1e-99).float()
+            if metric == "cosine"
+            else x
         )
-    assert (estimate + lower - margin[:, None] <= cost).all()
-    assert (cost <= estimate + upper + margin[:, None]).all()
+        packed = pack(*[x.to(backend.device)] * 2, METRICS.index(metric))
+        direction, length, lower, upper, factor, margin = (t[:32].cpu().double() for t in packed)
+        own = direction.clone()
+        if is_split(width):
+            own[:, width : 3 * width] = own[:, width : 3 * width].roll(width, 1)
+        estimate = -factor[:, None] * length * (own @ direction.T)
+
+        cost = (x[:, None] - x).square() if metric == "euclidean" else -x[:, None] * x
+        scale = {"euclidean": 1, "cosine": 2, "dot": 1 / length[:, None]}[metric]
+        error = cost.sum(2).double() * scale - estimate
+        # The bounds leave out a constant of each query. One must exist that suits all its pairs.
+        assert ((error - upper).amax(1) - margin <= (error - lower).amin(1) + margin).all(), kind
 
 
 @pytest.mark.parametrize(
@@ -129,3 +133,14 @@ def test_the_sum_over_sources(backend, rows):
     out = shares.new_empty(3, 11)
     _sum_sources(shares, out)
     assert_close(out, shares.double().sum(0))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "dot"])
+def test_rows_too_long_for_the_bounds(backend, metric):
+    """Their scores overflow with some points and not with others. Powers of two sum exactly."""
+    x = torch.randint(-3, 4, (70, 2)).float()
+    x[:6] = torch.tensor([[1.0, 0], [1, 0], [0, 1], [-1, 0], [8, 0], [0, 8]]) * 2.0**62
+    got = fg.topk_neighbors(x.to(backend.device), 6, metric)
+    with on_reference():
+        want = fg.topk_neighbors(x, 6, metric)
+    assert torch.equal(got.index.cpu(), want.index) and torch.equal(got.score.cpu(), want.score)
