@@ -24,6 +24,8 @@ CPU_BACKENDS = ("avx512", "avx2", "sse2", "neon")  # best first
 GPU_BACKENDS = ("cuda", "triton")
 BACKENDS = (*CPU_BACKENDS, *GPU_BACKENDS, "reference")
 
+_OLD_VMAP = torch._C._parse_dispatch_key("VmapMode")
+
 
 class BackendError(RuntimeError):
     """A back end cannot run here. The message says why, and what to do."""
@@ -52,11 +54,24 @@ def _load_cpu(name: str) -> Any:
 
 
 def _load_cuda() -> Any:
-    raise BackendError("not built")
+    from . import cuda
+
+    if reason := cuda.why_unusable(lambda: _extension(cuda.MODULE)):
+        raise BackendError(reason)
+    return _extension(cuda.MODULE).Kernels(cuda.Runtime())
 
 
 def _load_triton() -> Any:
-    raise BackendError("not built")
+    fix = "run `pip install 'triton>=3.6'`"
+    try:
+        triton = importlib.import_module("triton")
+    except ImportError as error:
+        raise BackendError(f"triton is not installed ({error}): {fix}") from error
+    if tuple(int(part) for part in triton.__version__.split(".")[:2]) < (3, 6):
+        raise BackendError(f"triton {triton.__version__} is too old: {fix}")
+    if not (torch.cuda.is_available() or triton.knobs.runtime.interpret):
+        raise BackendError("torch sees no GPU (TRITON_INTERPRET=1 runs the kernels on the CPU)")
+    return importlib.import_module(".triton_backend", __package__)
 
 
 @functools.cache
@@ -141,7 +156,14 @@ def use_reference(x: Tensor) -> bool:
 
 def backward_by_reference(grad: Tensor) -> bool:
     """Whether a backward must be plain torch: under `create_graph`, it is differentiated too."""
-    return torch.is_grad_enabled() or use_reference(grad)
+    return torch.is_grad_enabled() or use_reference(grad) or _grads_are_batched()
+
+
+def _grads_are_batched() -> bool:
+    """Whether `is_grads_batched` is at work, as in a vectorised Jacobian. It has its own vmap."""
+    return not torch.compiler.is_compiling() and torch._C._dispatch_tls_is_dispatch_key_included(
+        _OLD_VMAP
+    )
 
 
 def accumulator(dtype: torch.dtype) -> torch.dtype:

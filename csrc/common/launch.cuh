@@ -1,0 +1,82 @@
+// The host side of a CUDA kernel. Nothing here allocates through CUDA or waits for the GPU.
+#pragma once
+#include <algorithm>
+#include <functional>
+#include <stdexcept>
+#include <string>
+
+#include "../gat/gat.h"
+#include "../sparse/sparse.h"
+#include "../topk/topk.h"
+#include "hardware.cuh"
+
+namespace fg::cuda {
+
+constexpr int kWarp = 32;
+constexpr unsigned kAllLanes = 0xffffffff;
+// Small blocks, because a block keeps its registers until its slowest row is done.
+constexpr int kThreads = 128, kWarps = kThreads / kWarp;
+
+inline void check(cudaError_t status) {
+  if (status != cudaSuccess)
+    throw std::runtime_error(std::string("fastgraph: CUDA error: ") + cudaGetErrorString(status));
+}
+
+constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+constexpr int ceil_log2(int64_t n) { return n <= 1 ? 0 : 1 + ceil_log2((n + 1) / 2); }
+
+// A size that kernels keep in 32 bits, with room to round it up.
+inline int narrow(int64_t size, const char* what) {
+  if (size > INT32_MAX - 1023)
+    throw std::invalid_argument(std::string("fastgraph: the CUDA kernels take fewer than 2^31 ") +
+                                what + ", got " + std::to_string(size));
+  return int(size);
+}
+
+// The features of one row, whose bytes kernels count in 32 bits even at 16 for each.
+inline int row_width(int64_t features) {
+  if (features >= 1 << 28)
+    throw std::invalid_argument(
+        "fastgraph: the CUDA kernels take rows of fewer than 2^28 "
+        "features, got " +
+        std::to_string(features));
+  return int(features);
+}
+
+// Where one call runs.
+struct Context {
+  cudaStream_t stream;
+  int multiprocessors;
+  // Memory from torch's allocator, which lasts for all the work that this call puts on the stream.
+  std::function<void*(int64_t bytes)> allocate;
+  // The stable ascending order of keys that fill one such allocation, by torch's radix sort.
+  std::function<const int64_t*(const int64_t* keys)> argsort;
+
+  template <class T>
+  T* scratch(int64_t count) const {
+    return static_cast<T*>(allocate(count * int64_t(sizeof(T))));
+  }
+
+  template <class Params>
+  void launch(void (*kernel)(Params), int64_t blocks, const Params& params,
+              size_t shared_bytes = 0) const {
+    if (blocks == 0) return;
+    start_kernel(kernel, narrow(blocks, "blocks"), kThreads, shared_bytes, stream, params);
+    check(cudaGetLastError());
+  }
+
+  void zero(void* floats, int64_t count) const {
+    if (count > 0) check(cudaMemsetAsync(floats, 0, count * sizeof(float), stream));
+  }
+};
+
+void run(const TopkArgs&, const Context&);
+void run(const StepArgs&, const Context&);
+void run(const EdgeDotArgs&, const Context&);
+void run(const RowMaxArgs&, const Context&);
+void run(const RowMaxBackwardArgs&, const Context&);
+void run(const AttentionArgs&, const Context&);
+void run(const AttentionBackwardArgs&, const Context&);
+
+}  // namespace fg::cuda

@@ -1,0 +1,22 @@
+// One number for each edge j -> i and head, from rows of any width.
+#pragma once
+#include "../common/walk.cuh"
+
+namespace fg::cuda {
+
+// out[e, h] = <own[i, h], other[j, h]>, or with `att`, <att[h], leaky(own[i, h] + other[j, h])>.
+// Only the edges that are walked are written.
+struct DotArgs {
+  Dtype dtype;
+  int heads, width;
+  const void *own, *other;
+  float* out;
+  const void* att = nullptr;
+  float slope = 0;
+};
+
+FG_DEVICE float leaky(float z, float slope) { return z > 0 ? z : slope * z; }
+
+void edge_dots(const Edges& edges, const DotArgs& args, const Context& context);
+
+}  // namespace fg::cuda

@@ -1,0 +1,94 @@
+// Top-k's entry. Up to four dimensions, boxes rule out nearly all pairs (cuda_tree.cu). Above that,
+// tensor cores do (cuda_tiles.cu). Either way, every pair that is left gets the direct formula.
+#include "search.cuh"
+
+namespace fg::cuda {
+namespace {
+
+struct WidenArgs {
+  const void* in;  // [rows, width]
+  float* out;      // [rows, quads, 4]
+  int64_t rows;
+  int width, quads;
+};
+
+template <class T>
+__global__ void __launch_bounds__(kThreads) widen_kernel(const WidenArgs a) {
+  const int64_t quad = thread_index(), row = quad / a.quads;
+  if (row >= a.rows) return;
+  const int first = int(quad - row * a.quads) * 4;
+  Floats<4> x;
+#pragma unroll
+  for (int i = 0; i < 4; ++i)
+    x[i] = load<T, 1>(a.in, row * a.width + first + i, first + i < a.width)[0];
+  store<float, 4>(a.out, quad * 4, x);
+}
+
+// The rows as aligned quads of floats: themselves if they are that, and otherwise a copy.
+const float4* widened(const TopkArgs& a, const void* points, int64_t rows, const Context& context) {
+  if (a.dtype == Dtype::F32 && a.width % 4 == 0 && reinterpret_cast<uintptr_t>(points) % 16 == 0)
+    return static_cast<const float4*>(points);
+  const int quads = int(ceil_div(a.width, 4));
+  const WidenArgs args{points, context.scratch<float>(rows * quads * 4), rows, int(a.width), quads};
+  with_type(a.dtype, [&](auto format) {
+    context.launch(widen_kernel<typename decltype(format)::Type>, ceil_div(rows * quads, kThreads),
+                   args);
+  });
+  return reinterpret_cast<const float4*>(args.out);
+}
+
+struct SampleArgs {
+  const float* points;
+  float* out;
+  int rows, width;
+};
+
+// A warp sorts 32 values of one feature, one from each 32nd of the rows.
+__global__ void __launch_bounds__(kThreads) sample_kernel(const SampleArgs a) {
+  const int64_t feature = warp_index(), lane = lane_index();
+  if (feature >= a.width) return;
+  // Jittered, so that equal graphs in a batch do not all give their first point.
+  const int64_t row = (lane * a.rows + lane * 0x9e3779b9 % max(a.rows, 1)) / kWarp;
+  const float x = load_or(kInfinity, a.points, row * a.width + feature, a.rows > 0);
+  const Key key = sort_keys(is_finite(x) ? make_key(x, 0) : kNoKey);
+  const int count = __popc(__ballot_sync(kAllLanes, key != kNoKey));
+  const float value = key == kNoKey ? 0 : cost_of(key);
+  const float median = __shfl_sync(kAllLanes, value, count / 2);
+  const float low = __shfl_sync(kAllLanes, value, count / 16);
+  const float high = __shfl_sync(kAllLanes, value, max(count - 1 - count / 16, 0));
+  if (lane > 0) return;
+  a.out[feature] = median;
+  a.out[a.width + feature] = fminf(high - low, kLargest);
+}
+
+}  // namespace
+
+const float4* sample_features(const Search& s, const Context& context) {
+  const int width = s.quads * 4;
+  const SampleArgs args{reinterpret_cast<const float*>(s.base),
+                        context.scratch<float>(2 * int64_t(width)), s.candidates, width};
+  context.launch(sample_kernel, ceil_div(width, kWarps), args);
+  return reinterpret_cast<const float4*>(args.out);
+}
+
+void run(const TopkArgs& a, const Context& context) {
+  const int width = row_width(a.width);
+  const float4* query = widened(a, a.query, a.queries, context);
+  const bool same = a.base == a.query && a.candidates == a.queries;
+  const Search search{query,
+                      same ? query : widened(a, a.base, a.candidates, context),
+                      narrow(a.queries, "queries"),
+                      narrow(a.candidates, "candidates"),
+                      int(ceil_div(width, 4)),
+                      narrow(a.k, "neighbours"),
+                      a.begin,
+                      a.end,
+                      a.metric == Metric::Euclidean,
+                      a.skip_self,
+                      a.index,
+                      static_cast<float*>(a.score)};
+  if (search.quads == 1) return search_tree(search, width, context);
+  search_tiles(search, context);
+}
+
+}  // namespace fg::cuda

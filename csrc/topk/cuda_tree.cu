@@ -1,0 +1,216 @@
+// Top-k in up to four dimensions. Each graph's points are sorted along a Morton curve. Every 32 of
+// them get a bounding box, every 32 boxes another, and so on. A warp owns one query: its lanes
+// score a node's 32 children at once, and it descends into the best child first.
+//
+// A box is scored by the direct formula at its best point, with the lowest index inside it. Each
+// rounded operation is monotonic, so no point in the box has a lower key: no margin is needed, and
+// even a crowd of equal points is ruled out.
+#include "search.cuh"
+
+namespace fg::cuda {
+namespace {
+
+constexpr int kFanBits = 5, kMaxLevels = 6;  // 32^(6 + 1) > 2^31
+constexpr int kSortFrom = 512;  // points; fewer are scanned in less time than a sort takes to start
+constexpr unsigned kNobody = ~0u;
+
+struct Tree {
+  int size;              // points
+  const int64_t* order;  // [size], or null for the order given
+  float4* points;        // [size], sorted
+  unsigned* ids;         // [size]: each one's row, or kNobody if it is not finite
+  float4 *low, *high;    // boxes: all of level 0, then all of level 1, ...
+  unsigned* least;       // each box's lowest id
+
+  __host__ __device__ int boxes(int level) const {
+    return ((size - 1) >> (kFanBits * (level + 1))) + 1;
+  }
+};
+
+struct CurveArgs {
+  Search search;
+  const float4* sample;
+  int64_t* keys;
+  int width, bits;  // per axis
+};
+
+FG_DEVICE int count_up_to(const int32_t* sorted, int size, int value) {
+  int count = 0;
+  while (size > 0) {
+    const int half = size / 2;
+    const bool passed = __ldg(sorted + count + half) <= value;
+    count += passed ? half + 1 : 0;
+    size = passed ? size - half - 1 : half;
+  }
+  return count;
+}
+
+// A point's key is the number of range bounds before it, then its cell's place on the curve.
+// Cells are cubes, and cover eight times the sample's spread; points outside go to the nearest.
+__global__ void __launch_bounds__(kThreads) curve_kernel(const CurveArgs a) {
+  const Search& s = a.search;
+  const int64_t row = thread_index();
+  if (row >= s.candidates) return;
+  const auto point = load<float, 4>(s.base, 4 * row);
+  const auto median = load<float, 4>(a.sample, 0), spread = load<float, 4>(a.sample, 4);
+  const float side = fmaxf(fmaxf(spread[0], spread[1]), fmaxf(spread[2], spread[3]));
+  const float cells = float(1 << a.bits);
+  unsigned cell[4];
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const float place = ((point[i] - median[i]) / side * 0.125f + 0.5f) * cells;
+    cell[i] = unsigned(fminf(fmaxf(place, 0), cells - 1));  // NaN gives 0
+  }
+  int64_t key = count_up_to(s.begin, s.queries, int(row));
+  key += count_up_to(s.end, s.queries, int(row));
+  for (int bit = a.bits - 1; bit >= 0; --bit) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+      if (i < a.width) key = key << 1 | (cell[i] >> bit & 1);
+  }
+  a.keys[row] = key;
+}
+
+FG_DEVICE float4 lower(float4 a, float4 b) {
+  return {fminf(a.x, b.x), fminf(a.y, b.y), fminf(a.z, b.z), fminf(a.w, b.w)};
+}
+FG_DEVICE float4 higher(float4 a, float4 b) {
+  return {fmaxf(a.x, b.x), fmaxf(a.y, b.y), fmaxf(a.z, b.z), fmaxf(a.w, b.w)};
+}
+FG_DEVICE float4 from_lane(float4 p, int apart) {
+  return {__shfl_xor_sync(kAllLanes, p.x, apart), __shfl_xor_sync(kAllLanes, p.y, apart),
+          __shfl_xor_sync(kAllLanes, p.z, apart), __shfl_xor_sync(kAllLanes, p.w, apart)};
+}
+
+struct LevelArgs {
+  Tree tree;
+  const float4* base;
+  int level, offset;  // of the level's first box
+};
+
+// A warp makes one box. At level 0 it also puts that box's points in order.
+__global__ void __launch_bounds__(kThreads) level_kernel(const LevelArgs a) {
+  const Tree& tree = a.tree;
+  const int64_t box = warp_index(), child = thread_index();
+  if (box >= tree.boxes(a.level)) return;
+  float4 low{kInfinity, kInfinity, kInfinity, kInfinity};
+  float4 high{-kInfinity, -kInfinity, -kInfinity, -kInfinity};
+  unsigned least = kNobody;
+  if (a.level == 0 && child < tree.size) {
+    const int64_t row = tree.order ? tree.order[child] : child;
+    const float4 point = __ldg(a.base + row);
+    if (is_finite(point)) low = high = point, least = unsigned(row);
+    tree.points[child] = point;
+    tree.ids[child] = least;
+  } else if (a.level > 0 && child < tree.boxes(a.level - 1)) {
+    const int64_t at = a.offset - tree.boxes(a.level - 1) + child;
+    low = tree.low[at], high = tree.high[at], least = tree.least[at];
+  }
+  for (int apart = kWarp / 2; apart > 0; apart /= 2) {
+    low = lower(low, from_lane(low, apart));
+    high = higher(high, from_lane(high, apart));
+  }
+  least = __reduce_min_sync(kAllLanes, least);
+  if (lane_index() > 0) return;
+  tree.low[a.offset + box] = low, tree.high[a.offset + box] = high;
+  tree.least[a.offset + box] = least;
+}
+
+struct DescendArgs {
+  Search search;
+  Tree tree;
+  int top, top_offset;
+};
+
+// For each level on the path, the keys of the children that are still to be visited.
+using Pending = Key[kMaxLevels][kThreads];
+
+FG_DEVICE Key box_key(const Search& s, const Tree& tree, float4 q, int box) {
+  const float4 low = __ldg(tree.low + box), high = __ldg(tree.high + box);
+  const unsigned least = __ldg(tree.least + box);
+  const float4 corner{q.x > 0 ? high.x : low.x, q.y > 0 ? high.y : low.y, q.z > 0 ? high.z : low.z,
+                      q.w > 0 ? high.w : low.w};
+  const float4 best = s.euclidean ? lower(higher(q, low), high) : corner;
+  return least == kNobody ? kNoKey : s.key(s.add_terms(0, q, best), least);
+}
+
+FG_DEVICE Key lowest_key(Key key) {
+  const unsigned high = __reduce_min_sync(kAllLanes, unsigned(key >> 32));
+  return Key(high) << 32 | __reduce_min_sync(kAllLanes, key >> 32 == high ? unsigned(key) : ~0u);
+}
+
+__global__ void __launch_bounds__(kThreads) descend_kernel(const DescendArgs a) {
+  const Search& s = a.search;
+  const Tree& tree = a.tree;
+  if (warp_index() >= s.queries) return;
+  // In the curve's order, neighbouring warps read the same boxes.
+  const int row = int(tree.order && s.among_itself() ? tree.order[warp_index()] : warp_index());
+  const float4 q = __ldg(s.query + row);
+  const int begin = __ldg(s.begin + row), end = __ldg(s.end + row), lane = lane_index();
+  Pending& pending = shared_memory<Pending>();
+  Best best{reinterpret_cast<Key*>(s.index) + int64_t(row) * s.k, s.k};
+  if (s.k > kWarp) best.clear();
+
+  int level = a.top, offset = a.top_offset, node = 0;  // the children of `node` are at `level`
+  bool entered = true;
+  while (level <= a.top && begin < end && is_finite(q)) {
+    Key& mine = pending[level][threadIdx.x];
+    if (entered) {
+      const int child = node * kWarp + lane, shift = kFanBits * (level + 1);
+      const bool in_range = child >= begin >> shift && child <= (end - 1) >> shift;
+      mine = in_range ? box_key(s, tree, q, offset + child) : kNoKey;
+    }
+    entered = false;
+    const Key next = lowest_key(mine);
+    if (next >= best.worst) {
+      offset += tree.boxes(level++);
+      node /= kWarp;
+      continue;
+    }
+    const int child = node * kWarp + __ffs(__ballot_sync(kAllLanes, mine == next)) - 1;
+    if (mine == next) mine = kNoKey;
+    if (level > 0) {
+      offset -= tree.boxes(--level);
+      node = child;
+      entered = true;
+      continue;
+    }
+    const int at = child * kWarp + lane;
+    Key key = kNoKey;
+    if (at >= begin && at < end) {
+      const unsigned id = __ldg(tree.ids + at);
+      const float score = s.add_terms(0, q, __ldg(tree.points + at));
+      if (is_finite(score) && !(s.skip_self && id == unsigned(row))) key = s.key(score, id);
+    }
+    best.offer(key);
+  }
+  s.publish(best, row, is_finite(q));
+}
+
+const int64_t* curve_order(const Search& s, int width, const Context& context) {
+  const int free_bits = 63 - ceil_log2(2 * int64_t(s.queries) + 1);
+  const CurveArgs args{s, sample_features(s, context), context.scratch<int64_t>(s.candidates),
+                       width, std::min(free_bits / width, 24)};
+  context.launch(curve_kernel, ceil_div(s.candidates, kThreads), args);
+  return context.argsort(args.keys);
+}
+
+}  // namespace
+
+void search_tree(const Search& s, int width, const Context& context) {
+  Tree tree{s.candidates, s.candidates < kSortFrom ? nullptr : curve_order(s, width, context)};
+  int top = 0, top_offset = 0;
+  while (tree.boxes(top) > kWarp) top_offset += tree.boxes(top++);
+  const int64_t boxes = top_offset + tree.boxes(top);
+  tree.points = context.scratch<float4>(tree.size + 2 * boxes);
+  tree.low = tree.points + tree.size, tree.high = tree.low + boxes;
+  tree.ids = context.scratch<unsigned>(tree.size + boxes);
+  tree.least = tree.ids + tree.size;
+  for (int level = 0, offset = 0; level <= top; offset += tree.boxes(level++))
+    context.launch(level_kernel, ceil_div(tree.boxes(level), kWarps),
+                   LevelArgs{tree, s.base, level, offset});
+  context.launch(descend_kernel, ceil_div(s.queries, kWarps), DescendArgs{s, tree, top, top_offset},
+                 sizeof(Pending));
+}
+
+}  // namespace fg::cuda
