@@ -16,7 +16,6 @@ from .triton_filter import MOST_K, MOST_WIDTH, Lists, shortlist
 
 # Up to both of these, scoring every pair takes less time than the filter's launches do.
 FEW_CANDIDATES, FEW_PRODUCTS = 2048, 1 << 27
-FEATURES = 512  # that a warp scores at a time. Up to k = 64, a program is a single warp.
 _LONGEST = 256  # keys in one query's list
 _EMPTY = tl.constexpr(2**63 - 1)  # the key of no candidate
 
@@ -158,6 +157,11 @@ def _select(
         tl.store(score + out, tl.where(best == _EMPTY, padding, value), wanted)
 
 
+def queries_per_program(size: int, block: int) -> int:
+    """Up to k = 64 a program is one warp, which scores 512 features at a time if it can."""
+    return max(512 // (size * max(block, 8)), 1)
+
+
 def topk(
     query: Tensor, base: Tensor, begin: Tensor, end: Tensor, metric: int, skip_self: bool,
     index: Tensor, score: Tensor,
@@ -171,7 +175,7 @@ def topk(
         room, splits = lists.entries.shape[1:]
     size = min(max(power_of_two(k), 32), _LONGEST)
     block = min(power_of_two(width), 16)
-    rows = max(FEATURES // (size * max(block, 8)), 1)
+    rows = queries_per_program(size, block)
     given = (query, base, begin, end, index, score, lists, room, splits, queries, k, int(skip_self))
     shape = (width, metric == EUCLIDEAN.value, rows, size, block)
     options = {"num_warps": max(size // 64, 1), "num_stages": 1, "enable_fp_fusion": False}

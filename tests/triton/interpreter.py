@@ -13,6 +13,8 @@ import warnings
 import numpy as np
 import torch
 
+MORE_ROWS = 16  # than a program has on a GPU. `test_paths.py` runs the GPU's own tiles.
+
 
 def _replace(owner, name):
     """Decorates `patch(original, ...)`, which takes the place of `owner.name`."""
@@ -185,6 +187,23 @@ def _remember_types(interpreter, tl):
         return (left, right) if same else original(self, left, right)
 
 
+def _suit_small_inputs():
+    """An instruction takes as long for one row as for many, so programs get more rows."""
+    from fastgraph.sparse.triton_walk import Walk
+    from fastgraph.topk import triton as topk
+
+    @_replace(Walk, "__init__")
+    def _(original, walk, *arguments, **keywords):
+        original(walk, *arguments, **keywords)
+        walk.items *= MORE_ROWS
+
+    @_replace(topk, "queries_per_program")
+    def _(original, *arguments):
+        return original(*arguments) * MORE_ROWS
+
+    topk.FEW_CANDIDATES = 32  # or no input that the interpreter can afford would reach the filter
+
+
 def install():
     """From here on, this process runs Triton kernels on CPU tensors, and compiles none."""
     assert "triton" not in sys.modules or os.environ.get("TRITON_INTERPRET") == "1"
@@ -197,8 +216,4 @@ def install():
     _save_time(interpreter, tl)
     _remember_types(interpreter, tl)
 
-    # Inputs that the interpreter can afford are all small, and must still reach the filter.
-    from fastgraph.topk import triton as topk
-
-    topk.FEW_CANDIDATES = 32
-    topk.FEATURES *= 32
+    _suit_small_inputs()

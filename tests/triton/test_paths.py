@@ -11,6 +11,7 @@ from tests.graphs import awkward_edges
 from tests.ops.test_attention import attention, inputs_for
 from tests.ops.test_sparse import maximum, product
 from tests.ops.test_topk import AWKWARD, METRICS, assert_exact
+from tests.triton import interpreter
 
 pytestmark = pytest.mark.usefixtures("unwritten_is_nan")
 
@@ -20,6 +21,11 @@ def backend(backend):
     if backend.name != "triton":
         pytest.skip("tests the Triton kernels' own paths")
     return backend
+
+
+@pytest.fixture
+def gpu_tiles(monkeypatch):
+    monkeypatch.setattr(interpreter, "MORE_ROWS", 1)
 
 
 def whole(x):
@@ -90,12 +96,18 @@ def test_a_list_that_overflows_loses_nothing(backend, monkeypatch):
 
 
 @pytest.mark.parametrize(("width", "k"), [(3, 16), (64, 40), (130, 300)])
-def test_topk_with_the_tiles_that_a_gpu_gets(backend, monkeypatch, width, k):
-    from fastgraph.topk import triton as topk
-
-    monkeypatch.setattr(topk, "FEATURES", 512)
+def test_topk_with_the_tiles_that_a_gpu_gets(backend, gpu_tiles, width, k):
     x, base = torch.randint(-3, 4, (2103, width)).float().split([3, 2100])
     assert_exact(backend, x, k, "euclidean", base, ties=True)
+
+
+@pytest.mark.parametrize(("heads", "width", "v2"), [(3, 20, False), (1, 300, True)])
+def test_walks_with_the_tiles_that_a_gpu_gets(backend, gpu_tiles, heads, width, v2):
+    edge_index, inputs = awkward_edges(5, 5, 12), inputs_for(v2, 5, 5, heads, width)
+    x = inputs[0].flatten(1)
+    assert_matches_reference(backend, attention(v2, self_loops=True), *inputs, edge_index)
+    assert_matches_reference(backend, product, x, edge_index, 5, True, torch.randn(12))
+    assert_matches_reference(backend, maximum, x, edge_index, 5)
 
 
 @settings(max_examples=8)
