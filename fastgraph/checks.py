@@ -28,6 +28,22 @@ def _holds(condition: Any) -> bool:
     return True
 
 
+def is_known(size: int) -> bool:
+    """Whether code may branch on `size`. A compiler cannot know one that depends on the data."""
+    if not torch.compiler.is_compiling():
+        return True
+    from torch.fx.experimental.symbolic_shapes import guard_or_false
+
+    return guard_or_false(size > 1) or guard_or_false(size <= 1)
+
+
+def smaller(a: Any, b: Any) -> Any:
+    """The smaller of two sizes. They are symbols when compiled, and tensors when traced."""
+    if torch.jit.is_tracing():
+        return torch.minimum(torch.as_tensor(a), torch.as_tensor(b))
+    return torch.sym_min(a, b) if torch.compiler.is_compiling() else min(a, b)
+
+
 def _check_tensor(
     op: str, name: str, x: Any, kind: str, dtypes: Sequence[torch.dtype], like: Tensor | None
 ) -> None:

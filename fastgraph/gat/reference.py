@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import leaky_relu
 
+from ..checks import smaller
 from ..graph import Coo
 from ..sparse.reference import gather, max_rows, sum_rows
 from .terms import Options, Scores
@@ -28,7 +29,7 @@ def kept(seed: Tensor, slots: int, heads: int, dropout: float) -> Tensor:
 def with_loops(edges: Coo) -> Coo:
     """The edges with their own loops dead, followed by one loop for each node of both sides."""
     own = edges.row == edges.col
-    loop = torch.arange(torch.sym_min(edges.rows, edges.cols), device=own.device)
+    loop = torch.arange(smaller(edges.rows, edges.cols), device=own.device)
     row = torch.cat([torch.where(own, edges.rows, edges.row), loop])
     col = torch.cat([torch.where(own, edges.cols, edges.col), loop])
     return Coo(row, col, edges.rows, edges.cols)

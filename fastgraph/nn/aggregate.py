@@ -101,12 +101,14 @@ def sum_of_ends(
 ) -> Tensor:
     """at_source[source] + at_target[target] + plus, [..., E, F], written in one pass.
 
-    A dead slot, whose source is out of range, adds nothing. The gradient is a repeatable row sum.
+    A dead slot, which is -1 at both ends, adds nothing. The gradient is a repeatable row sum.
     """
     sources, targets, edges = at_source.shape[-2], at_target.shape[-2], source.shape[0]
     slot = torch.arange(edges, device=source.device)
-    slot = slot.masked_fill((source < 0) | (source >= sources), -1)
-    ends, slots = torch.cat([source, target + sources]), torch.cat([slot, slot])
+    ends, slots = (
+        torch.cat([source, torch.where(target < 0, -1, target + sources)]),
+        torch.cat([slot, slot]),
+    )
     incidence = Graph.from_slots(ends, slots, (sources + targets, edges), both=False)
     nodes = torch.cat([at_source, at_target], -2)
     return aggregate(adjacency_of(incidence, nodes, None, plus), nodes, plus=plus)

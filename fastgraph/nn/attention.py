@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..checks import check_count, check_floats, check_option
+from ..checks import check_count, check_floats, check_option, smaller
 from ..gat import Options, Scores, attend
 from ..graph import Graph, GraphLike
 from ..graph.convert import to_torch
@@ -74,7 +74,7 @@ class AttentionLayer(Layer):
         return inputs
 
     def _loops(self, graph: Graph) -> int:
-        return torch.sym_min(*graph.size) if self.add_self_loops else 0
+        return smaller(*graph.size) if self.add_self_loops else 0
 
     def _edge_features(self, op: str, inputs: Inputs, edge_attr: Tensor) -> Tensor:
         """[capacity + loops, D]: the edges' features, then those of the added loops."""

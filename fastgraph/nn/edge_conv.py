@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..backends import use_reference
-from ..checks import check_count, check_floats, check_option, is_eager
+from ..checks import check_count, check_floats, check_option, is_eager, is_known
 from ..graph import GraphLike
 from ..neighbors import nearest
 from ..topk.op import owners
@@ -16,13 +16,17 @@ from .network import Network, after_first_linear, first_linear, is_row_by_row
 from .products import linear, linear_each
 
 
+def _is_autocast(x: Tensor) -> bool:
+    return not x.is_meta and torch.is_autocast_enabled(x.device.type)
+
+
 def _without_dead_slots(source: Tensor, target: Tensor, live: Tensor) -> tuple[Tensor, Tensor]:
-    # A compiled batch norm must know that it gets two rows, so keep two even of an empty graph.
-    pad = not is_eager() and live.shape[0] >= 2
-    if pad:
-        live = live | ((torch.arange(live.shape[0], device=live.device) < 2) & (live.sum() < 2))
+    eager = is_eager()
+    if not eager:  # a compiled batch norm must know that it gets two rows, even if they are dead
+        source, target = (torch.cat([ends, ends.new_full((2,), -1)]) for ends in (source, target))
+        live = torch.cat([live, (live.sum() < 2).expand(2)])
     kept = live.nonzero().squeeze(1)
-    if pad:
+    if not eager:
         torch._check(kept.shape[0] >= 2)
     return source.index_select(0, kept), target.index_select(0, kept)
 
@@ -40,11 +44,12 @@ class _EdgeLayer(Layer):
     ) -> Tensor:
         """nn([x_i, x_j - x_i]) for each slot. Both forms are a sum of a term from each end."""
         first, width = first_linear(self.nn), x_j.shape[-1]
-        if first is None:
+        if first is not None and first.in_features != 2 * width:
+            raise ValueError(f"{op}: nn must take {2 * width} features, got {first.in_features}")
+        # Half precision would lose the small difference of two points that were projected first.
+        if first is None or x_j.element_size() == 2 or _is_autocast(x_j):
             sent, own = torch.cat([torch.zeros_like(x_j), x_j], -1), torch.cat([x_i, -x_i], -1)
             return self.nn(sum_of_ends(source, target, sent, own))
-        if first.in_features != 2 * width:
-            raise ValueError(f"{op}: nn must take {2 * width} features, got {first.in_features}")
         # The first dense layer runs once per node, not once per edge.
         of_own, of_difference = first.weight.chunk(2, 1)
         weights = [of_own - of_difference, of_difference]
@@ -58,12 +63,14 @@ class _EdgeLayer(Layer):
         self, op: str, source: Tensor, target: Tensor, padded: bool, x_j: Tensor, x_i: Tensor
     ) -> Tensor:
         """If `padded`, a slot may be dead: its source is then out of range."""
-        if padded:
+        known = is_known(source.shape[0])
+        if padded or not known:
             live = (source >= 0) & (source < x_j.shape[-2])
-            target = torch.where(live, target, -1)
+            source, target = torch.where(live, source, -1), torch.where(live, target, -1)
             # Dead slots would spoil a batch norm. Dropping them waits for a GPU and hides a
             # size from a compiler, so there it is done only for a network that could mind.
-            if (x_j.is_cpu and is_eager() and not use_reference(x_j)) or not is_row_by_row(self.nn):
+            free = not known or (x_j.is_cpu and is_eager() and not use_reference(x_j))
+            if free or not is_row_by_row(self.nn):
                 source, target = _without_dead_slots(source, target, live)
         messages = self._messages(op, source, target, x_j, x_i)
         return reduce_edges(messages, target, x_i.shape[-2], self.aggr)

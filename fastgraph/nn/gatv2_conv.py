@@ -68,6 +68,9 @@ class GATv2Conv(AttentionLayer):
         """[capacity + loops, H]."""
         edges, loop = graph.slots(), torch.arange(self._loops(graph), device=graph.device)
         source, target = torch.cat([edges.col, loop]), torch.cat([edges.row, loop])
+        if graph.padded:
+            dead = target == edges.rows
+            source, target = source.masked_fill(dead, -1), target.masked_fill(dead, -1)
         projected = linear(features, weight_of("GATv2Conv", self.lin_edge, features))
         joined = leaky_relu(
             sum_of_ends(source, target, value, query, projected), self.negative_slope

@@ -1,7 +1,7 @@
 """The dense products of `fastgraph.linear`, by a shorter way where they are tiny.
 
 Calling our kernel and its backward from Python costs some 40 µs more than calling torch's. The
-kernel wins that back only above a few million multiplications.
+kernel wins that back only above about a million multiplications.
 """
 
 from collections.abc import Sequence
@@ -12,17 +12,18 @@ from torch.nn import functional
 
 from .. import linear as fused
 
-_TINY = 2**21  # multiplications
+_TINY = 2**19  # multiplications
+_FEW_ROWS = 512  # beyond, a BLAS may split the weight gradient's sum, and its bits, by thread
 
 
 def _is_tiny(x: Tensor, weight: Tensor) -> bool:
     """Also false for a mismatch, which `fastgraph.linear` reports."""
     return (
         not torch.compiler.is_compiling()  # a branch on the size would mean compiling again
-        and type(x) is Tensor
         and x.dtype == weight.dtype
         and x.shape[-1:] == weight.shape[1:]
         and x.numel() * weight.shape[0] < _TINY
+        and x.numel() <= _FEW_ROWS * weight.shape[1]
     )
 
 

@@ -10,7 +10,7 @@ from tests.compare import assert_close
 from tests.interop.zoo import MODELS, example, outputs_and_gradients
 
 # A number of edges that depends on the data cannot be batched.
-FIXED_SHAPE = [name for name in MODELS if name not in ("gat-knn", "dynamic-norm")]
+FIXED_SHAPE = [name for name in MODELS if name not in ("gat-knn", "edge-knn", "dynamic-norm")]
 
 
 def in_float64(name):

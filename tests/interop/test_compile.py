@@ -38,10 +38,10 @@ def test_inductor():
     class Network(torch.nn.Module):
         def __init__(self):
             super().__init__()
-            self.cheb, self.gat = fg.nn.ChebConv(WIDTH, 6, 3), fg.nn.GATConv(6, 3, 2)
+            self.sage, self.gat = fg.nn.SAGEConv(WIDTH, 6, "sum"), fg.nn.GATv2Conv(6, 3, 2)
 
         def forward(self, x, edge_index, weight):
-            return self.gat(self.cheb(x, fg.topk_graph(x, 3, "dot")), edge_index)
+            return self.gat(self.sage(x, fg.topk_graph(x, 3, "dot", symmetric=False)), edge_index)
 
     # Probing the processor and precompiling headers take longer than this model's few loops do.
     quick = {"cpp.vec_isa_ok": False, "cpp_cache_precompile_headers": False, "compile_threads": 1}

@@ -93,3 +93,17 @@ def test_fastgraph_imports_neither_pyg_nor_the_compiler(pytestconfig):
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=root)
     assert done.returncode == 0, done.stderr
     assert not {"torch_geometric", "scipy", "torch._dynamo"} & set(done.stdout.split())
+
+
+@pytest.mark.usefixtures("two_threads")
+@pytest.mark.parametrize(
+    "name", [name for name in MODELS if name not in ("edge-knn", "dynamic-norm")]
+)
+def test_the_thread_count_changes_no_bit(name):
+    """Left out are the models with torch's batch norm, which makes no such promise."""
+    if fg.backend() == "reference":
+        pytest.skip("only the kernels promise this")
+    model, inputs = MODELS[name](), example(2000, 20_000)
+    want = outputs_and_gradients(model, *inputs)
+    torch.set_num_threads(1)
+    torch.testing.assert_close(outputs_and_gradients(model, *inputs), want, rtol=0, atol=0)

@@ -69,6 +69,7 @@ MODELS = {
     "sage": lambda: Model(fg.nn.SAGEConv(WIDTH, 3, ["mean", "max"]), on_batched_topk),
     "gin": lambda: Model(fg.nn.GINConv(mlp(WIDTH, 3), train_eps=True), plain),
     "edge": lambda: Model(fg.nn.EdgeConv(mlp(2 * WIDTH, 3), "mean"), plain),
+    "edge-knn": lambda: Model(fg.nn.EdgeConv(mlp(2 * WIDTH, 3, True), "mean"), on_knn_graph),
     "dynamic": lambda: Model(fg.nn.DynamicEdgeConv(mlp(2 * WIDTH, 3), 3), on_points),
     "dynamic-norm": lambda: Model(
         fg.nn.DynamicEdgeConv(mlp(2 * WIDTH, 3, True), 3, "mean"), on_points

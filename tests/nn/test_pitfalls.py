@@ -5,6 +5,7 @@ import torch
 from torch.nn import Linear
 
 import fastgraph as fg
+from fastgraph.backends import CPU_BACKENDS
 from tests.compare import assert_close
 from tests.graphs import awkward_edges
 from tests.nn.oracle import assert_same, twins
@@ -213,3 +214,19 @@ def test_the_same_seed_gives_the_same_bits(backend, name):
         out = run(backend, layer, x, awkward_edges(nodes, nodes, 8 * nodes, hub=nodes))
         results.append([out, *torch.autograd.grad(out.square().sum(), [x, *layer.parameters()])])
     torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
+def test_offsets_past_two_to_the_31(backend, tmp_path):
+    """The features are a sparse file, of which only the last rows take any room."""
+    if backend.name not in CPU_BACKENDS:
+        pytest.skip("only the CPU kernels can read 8 GB without holding it")
+    width, nodes = 2**12, 2**19 + 3
+    x = torch.from_file(str(tmp_path / "x"), shared=True, size=nodes * width).view(nodes, width)
+    (tmp_path / "x").unlink()
+    x[-3:] = last = torch.randn(3, width)
+    edge_index = torch.tensor([[nodes - 3, nodes - 2, nodes - 1], [0, 0, 0]])
+    for aggr, want in (("mean", last.mean(0)), ("max", last.amax(0))):
+        layer = fg.nn.GINConv(torch.nn.Identity(), aggr=aggr)
+        assert_close(layer((x, None), edge_index, (nodes, 1))[0], want)
+    scores = torch.zeros(nodes, 1), torch.zeros(1, 1)
+    assert_close(fg.gat_attention(x[:, None], *scores, edge_index)[0, 0], last.mean(0))

@@ -1,0 +1,46 @@
+"""The examples learn, and the manual's samples run."""
+
+import os
+import re
+import statistics
+
+import pytest
+import torch
+import torch_geometric.nn as pyg
+
+import fastgraph as fg
+from examples import node_classification, point_clouds
+
+
+@pytest.mark.parametrize("model", ["gat", "gcn"])
+def test_node_classification(model):
+    assert node_classification.main(["--model", model, "--epochs", "60"]) > 0.85
+
+
+def test_point_clouds():
+    assert point_clouds.main(["--steps", "60", "--points", "48"]) > 0.85
+
+
+@pytest.mark.skipif(not os.environ.get("FASTGRAPH_SLOW"), reason="takes minutes: FASTGRAPH_SLOW=1")
+@pytest.mark.parametrize("model", ["gat", "gcn"])
+def test_cora_within_a_point_of_pyg_over_five_seeds(data_folder, model):
+    data, means = node_classification.load(data_folder / "graphs" / "cora.npz"), []
+    for layers in (fg.nn, pyg):
+        accuracies = []
+        for seed in range(5):
+            torch.manual_seed(seed)
+            network = node_classification.Network(model, data["x"].shape[1], 7, layers)
+            edge_index = data["edge_index"].long()
+            accuracies.append(node_classification.train(network, data, edge_index, 200))
+        means.append(statistics.mean(accuracies))
+        print(f"{layers.__name__} {model}: {means[-1]:.2%}", [round(a, 3) for a in accuracies])
+    assert abs(means[0] - means[1]) < 0.01
+
+
+@pytest.mark.parametrize("page", ["api.md", "coming-from-pyg.md"])
+def test_the_manuals_samples(pytestconfig, page):
+    text = (pytestconfig.rootpath / "docs" / page).read_text()
+    samples, namespace = re.findall(r"```python\n(.*?)```", text, re.DOTALL), {}
+    assert samples
+    for sample in samples:
+        exec(compile(sample, page, "exec"), namespace)
