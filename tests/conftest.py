@@ -12,6 +12,8 @@ import pytest
 import torch
 
 from fastgraph import backends
+from tests.cuda import emulation
+from tests.triton import interpreter
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -39,6 +41,17 @@ class Backend(NamedTuple):
 
 def pytest_addoption(parser):
     parser.addoption("--backend", action="append", choices=backends.BACKENDS)
+    parser.addoption("--thread-order", choices=emulation.ORDERS, default="shuffled")
+
+
+def pytest_configure(config):
+    if emulation.requested(config):
+        emulation.install(config)
+
+
+def pytest_sessionstart(session):
+    if "triton" in (session.config.getoption("backend") or ()) and not torch.cuda.is_available():
+        interpreter.install()
 
 
 def pytest_generate_tests(metafunc):

@@ -19,7 +19,7 @@ struct TileArgs {
   int splits, least_tiles;  // blocks that share a group's candidates, and the least that one takes
 };
 
-// 42 KiB: four blocks fit an SM of an A100 within 3 KiB, and of an H100 with room to spare.
+// 42 KiB: an SM holds four blocks on an H100, as its registers do, and three on an A100.
 struct TileMemory {
   uint4 slab[kStages][kTile * kSlabWords];
   float4 terms[kStages][kTile / 2];  // of two candidates each
