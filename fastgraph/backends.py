@@ -24,8 +24,6 @@ CPU_BACKENDS = ("avx512", "avx2", "sse2", "neon")  # best first
 GPU_BACKENDS = ("cuda", "triton")
 BACKENDS = (*CPU_BACKENDS, *GPU_BACKENDS, "reference")
 
-_OLD_VMAP = torch._C._parse_dispatch_key("VmapMode")
-
 
 class BackendError(RuntimeError):
     """A back end cannot run here. The message says why, and what to do."""
@@ -162,7 +160,7 @@ def backward_by_reference(grad: Tensor) -> bool:
 def _grads_are_batched() -> bool:
     """Whether `is_grads_batched` is at work, as in a vectorised Jacobian. It has its own vmap."""
     return not torch.compiler.is_compiling() and torch._C._dispatch_tls_is_dispatch_key_included(
-        _OLD_VMAP
+        "VmapMode"
     )
 
 
