@@ -25,6 +25,8 @@ class Prepared(NamedTuple):
     work: Work | None = None
     tolerance: float = 1e-4  # as a share of the largest value
     inputs: Sequence[torch.Tensor] = ()  # left out of the bytes kept for backward
+    graph_bytes: int = 0  # both CSRs, which our backward keeps
+    compared: dict[str, Call] | None = None  # what must agree, if not the timed calls' results
 
 
 @dataclass(frozen=True)

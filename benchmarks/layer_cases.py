@@ -1,6 +1,6 @@
 """Whole layers against PyG, eager and compiled, and against the recurrence on torch's CSR."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -132,7 +132,8 @@ def _prepare(s: Setting, device: torch.device) -> Prepared:
     }
     inputs = [x, *weights, *ours.parameters(), *theirs.parameters()]
     tolerance = 1e-4 if x.element_size() > 2 else 5e-2
-    return Prepared(calls, s.work(nodes, edge_index.shape[-1]), tolerance, inputs)
+    edges = edge_index.shape[-1]
+    return Prepared(calls, s.work(nodes, edges), tolerance, inputs, 16 * edges + 8 * nodes)
 
 
 def case(s: Setting, group: str = "", quick: bool = False) -> Case:
@@ -149,7 +150,9 @@ def case(s: Setting, group: str = "", quick: bool = False) -> Case:
     name = ", ".join(filter(None, [s.layer * bool(group), s.graph, shape, *notes]))
     contenders = (RAW, EAGER) if s.mode in ("compile", "accelerate") else (OURS, RAW, EAGER)
     if not group:
-        contenders += (COMPILED, CSR) if s.layer == "ChebConv" else (COMPILED,)
+        contenders += (COMPILED,)
+    if s.layer == "ChebConv" and (not group or "random" in group):
+        contenders += (CSR,)
     memory = group in ("", "kept for backward")
     return Case(group or s.layer, name, contenders, partial(_prepare, s), quick, memory)
 
@@ -189,14 +192,10 @@ _MEDIUM = [
 ]
 
 
-def _variant(s: Setting, **changes: Any) -> Setting:
-    return Setting(**vars(s) | changes)
-
-
 CASES = [
     *(case(s, quick=s.layer != "GATv2Conv" and s.graph in ("Tolokers", "uniform")) for s in _MAIN),
     *(
-        case(_variant(s, mode="forward"), "forward only")
+        case(replace(s, mode="forward"), "forward only")
         for s in _MAIN
         if s.graph in ("Tolokers", "uniform")
     ),
@@ -207,12 +206,12 @@ CASES = [
     ),
     *(case(s, "ten times the size") for s in _MEDIUM),
     *(
-        case(_variant(s, dtype=dtype), "other types")
+        case(replace(s, dtype=dtype), "other types")
         for s in _MEDIUM
         for dtype in (torch.float64, torch.bfloat16, torch.float16)
     ),
     *(
-        case(_variant(s, mode=mode), "other interfaces")
+        case(replace(s, mode=mode), "other interfaces")
         for s in _MEDIUM
         for mode in ("compile", "accelerate")
     ),

@@ -12,6 +12,7 @@ from torch.nn.functional import normalize
 import fastgraph as fg
 from benchmarks.case import OURS, Call, Case, Prepared, Work
 
+MATMUL = "matmul + topk"
 Points = Tensor | list[Tensor]  # [B, N, D], or ragged
 
 
@@ -89,7 +90,7 @@ def _prepare(
 
     calls = {
         OURS: ours,
-        "matmul + topk": matmul,
+        MATMUL: matmul,
         "FAISS": faiss_indices if queries else partial(each_graph, _faiss),
         "cKDTree": partial(each_graph, _tree),
     }
@@ -111,7 +112,7 @@ def case(
     """`kind` is one of `_KINDS`, or "8 queries"."""
     queries = 8 if kind == "8 queries" else 0
     draw = partial(_KINDS.get(kind, torch.randn), shape)
-    peers = ["matmul + topk", "FAISS"] + ["cKDTree"] * (shape[2] <= 8 and metric == "euclidean")
+    peers = [MATMUL, "FAISS"] + ["cKDTree"] * (shape[2] <= 8 and metric == "euclidean")
     if shape[0] * shape[1] ** 2 > 1e11 and not queries:
         peers = ["cKDTree"]  # the others would take many minutes
     name = ", ".join(

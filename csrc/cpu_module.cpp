@@ -185,7 +185,9 @@ PYBIND11_MODULE(_fastgraph_cpu, module) {
   }));
   kernels.def_property(
       "search", [](const Kernels& self) { return int(self.search); },
-      [](Kernels& self, int search) { self.search = Search(search & 3); });
+      [](Kernels& self, int search) {
+        self.search = Search(std::clamp(search, 0, int(Search::Halves)));
+      });
   kernels.def("build_csr", &Kernels::build_csr).def("matmul", &Kernels::matmul);
   bind_primitives(module, kernels);
 }

@@ -22,7 +22,7 @@ void* allocate(size_t bytes);
 void release(void* memory);
 
 // How top-k searches a graph. Tests and benchmarks force one; otherwise its shape decides.
-enum class Search { ByShape, Direct, Filter, Tree };
+enum class Search { ByShape, Direct, Filter, Tree, Halves };
 
 #define FG_DECLARE_KERNELS(isa)                  \
   namespace isa {                                \

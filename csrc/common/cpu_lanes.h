@@ -26,16 +26,19 @@ FG_INLINE void transpose(V* v) {
   if constexpr (D > 1) transpose<V, D / 2>(v);
 }
 
-// Lane l is the sum of v[l]'s lanes, added in the same tree whatever l is.
-template <class V, int D = 1>
+template <class V, size_t... I>
+FG_INLINE V pair_sums(V a, V b, std::index_sequence<I...>) {
+  return __builtin_shufflevector(a, b, (2 * I)...) + __builtin_shufflevector(a, b, (2 * I + 1)...);
+}
+
+// Sums each run of N lanes in N vectors, always in the same tree. By default, lane l is v[l]'s sum.
+template <class V, int N = kLanes<Lane<V>>>
 FG_INLINE V lane_sums(const V* v) {
-  if constexpr (D == kLanes<Lane<V>>) {
+  if constexpr (N == 1)
     return *v;
-  } else {
-    V a = lane_sums<V, 2 * D>(v), b = lane_sums<V, 2 * D>(v + D);
-    exchange<D>(a, b);
-    return a + b;
-  }
+  else
+    return pair_sums(lane_sums<V, N / 2>(v), lane_sums<V, N / 2>(v + N / 2),
+                     std::make_index_sequence<kLanes<Lane<V>>>());
 }
 
 // Combines the lanes that are `period` apart, a power of two, and leaves the result in each.
@@ -90,8 +93,14 @@ struct Tile {
   int64_t offset;
   Part<T> tail;
 
+  // Opaque, or GCC keeps a base address for each vector of the tile and runs out of registers.
+  FG_INLINE const T* start(const T* row) const {
+    row += offset;
+    asm("" : "+r"(row));
+    return row;
+  }
   FG_INLINE Vec<T> load(const T* row, int v) const {
-    const T* p = row + offset + v * kLanes<T>;
+    const T* p = start(row) + v * kLanes<T>;
     return v == N - 1 ? tail.load(p) : FG_ISA::load(p);
   }
   FG_INLINE void store(T* row, int v, Vec<T> value) const {
@@ -101,8 +110,8 @@ struct Tile {
   FG_INLINE void prefetch(const T* row) const {
     FG_UNROLL
     for (int byte = 0; byte < N * kBytes; byte += 64)
-      __builtin_prefetch(reinterpret_cast<const char*>(row + offset) + byte);
-    if (tail.n < kLanes<T>) __builtin_prefetch(row + offset + (N - 1) * kLanes<T> + tail.n - 1);
+      __builtin_prefetch(reinterpret_cast<const char*>(start(row)) + byte);
+    if (tail.n < kLanes<T>) __builtin_prefetch(start(row) + N * kLanes<T> - 1);
   }
 };
 

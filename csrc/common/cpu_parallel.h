@@ -91,9 +91,27 @@ void for_row_blocks(const Csr& csr, int64_t width, F body) {
                [&](int64_t t) { body(blocks.first_row(t), blocks.first_row(t + 1)); });
 }
 
-// How many slots ahead a kernel prefetches its neighbours' rows: about 64 cache lines.
+// How many slots ahead a kernel prefetches its neighbours' rows: a third of the first-level cache.
 constexpr int64_t prefetch_distance(int64_t row_bytes) {
-  return 4096 / (row_bytes < 128 ? 128 : row_bytes > 512 ? 512 : row_bytes);
+  return 16384 / (row_bytes < 256 ? 256 : row_bytes > 4096 ? 4096 : row_bytes);
+}
+
+// While scattered rows fill the memory queues, the processor's own prefetcher drops the arrays that
+// are read in order. So a kernel asks for those too, this many nodes ahead.
+constexpr int64_t kNodesAhead = 4;
+
+FG_INLINE void prefetch_slots(const Csr& csr, int64_t i) {
+  const int32_t* col = csr.col + csr.ptr[i + 1];
+  __builtin_prefetch(col + 128), __builtin_prefetch(col + 144);
+  __builtin_prefetch(csr.ptr + i + 32);
+}
+
+// The structure, and a tile of each array [nodes, width] that is not null.
+template <class Tile, class... T>
+FG_INLINE void prefetch_node(const Csr& csr, int64_t i, const Tile& tile, int64_t width,
+                             const T*... arrays) {
+  prefetch_slots(csr, i);
+  ((arrays ? tile.prefetch(arrays + (i + kNodesAhead) * width) : void()), ...);
 }
 
 // The slots `distance` ahead of [begin, end), or the same ones at the very end of the array.

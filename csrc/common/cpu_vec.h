@@ -96,6 +96,19 @@ FG_INLINE void store(T* p, Vec<T> v) {
 template <class T>
 struct Part {
   int n;
+  // For scattered handfuls. A masked load waits for every cache line under it, wanted or not, so
+  // take the narrowest that will do.
+  FG_INLINE Vec<T> load_few(const T* p) const {
+    if (n == 1) return Vec<T>{*p};
+#if defined(__AVX512F__)
+    const __mmask8 words = (1u << n * sizeof(T) / 4) - 1;
+    if (n * sizeof(T) <= 16) return Vec<T>(_mm512_zextsi128_si512(_mm_maskz_loadu_epi32(words, p)));
+    if (n * sizeof(T) <= 32)
+      return Vec<T>(_mm512_maskz_broadcast_i32x8(0xff, _mm256_maskz_loadu_epi32(words, p)));
+#endif
+    return load(p);
+  }
+
 #if defined(__AVX512F__)
   uint16_t mask = (1u << n) - 1;
   FG_INLINE Vec<T> load(const T* p) const { FG_BY_TYPE(_mm512_maskz_loadu, mask, p); }

@@ -22,7 +22,7 @@ class Walker {
   FG_INLINE void walk(int64_t first, int64_t last, F group) {
     for (int64_t i = first; i < last; ++i) {
       row_.visit(i);
-      for (int64_t head = 0; head < heads_; head += Row<T>::kGroup) {
+      for (int64_t head = 0; head < heads_; head += kGroup<T>) {
         row_.select_group(head);
         group();
       }
@@ -30,8 +30,8 @@ class Walker {
   }
 
   void forward(const AttentionArgs& a) {
-    const T* input =
-        find_inputs(as<T>(in_.target), as<T>(in_.source), heads_, in_.query, in_.value);
+    prefetch_own(in_.query), prefetch_own(a.out);
+    const T* input = inputs_by_target();
     T* weight = row_.flat(weight_);
     const int64_t size = row_.size;
     V peak = splat(-kLargest<T>);
@@ -60,14 +60,18 @@ class Walker {
   void backward(const AttentionBackwardArgs& a, T* summary, T* grad_att) {
     const T *value = as<T>(in_.value), *query = as<T>(in_.query), *grad_out = as<T>(a.grad_out);
     const int64_t size = row_.size, own = row_.node * features_, stride = 4 * heads_;
-    const T* input = kTargets
-                         ? find_inputs(as<T>(in_.target), as<T>(in_.source), heads_, query, value)
-                         : find_inputs(as<T>(in_.source), summary, stride, value, query);
-    T *weight = row_.flat(weight_), *pull = row_.flat(pull_), *extra = row_.flat(extra_);
+    T *weight = row_.flat(weight_), *pull = row_.flat(pull_), *scales = row_.flat(scale_),
+      *deltas = row_.flat(delta_);
+    prefetch_own(kTargets ? query : value), prefetch_own(kTargets ? grad_out : nullptr);
+    prefetch_own(kTargets ? a.grad_query : a.grad_value);
+    if (kTargets) __builtin_prefetch(as<T>(a.stats) + 2 * (row_.node + kNodesAhead) * heads_);
+    if (!kTargets) row_.of_neighbours(summary, {row_.flat(input_), weight, scales, deltas});
+    const T* input = kTargets ? inputs_by_target() : find_inputs(in_.source, value, query);
     const auto product = [](V x, V y, V sum) FG_LAMBDA { return fma(x, y, sum); };
     row_.reduce_channels(pull, product, kTargets ? value : grad_out,
                          (kTargets ? grad_out : value) + own);
     if (a.grad_weights) {
+      T* extra = row_.flat(extra_);
       row_.of_slots(as<T>(a.grad_weights), extra);
       for (int64_t at = 0; at < size; at += W) store(pull + at, load(pull + at) + load(extra + at));
     }
@@ -91,17 +95,14 @@ class Walker {
       row_.set_own(summary + 2 * heads_, stride, scale);
       row_.set_own(summary + 3 * heads_, stride, delta);
     } else {
-      row_.of_neighbours(summary + heads_, stride, weight);
-      row_.of_neighbours(summary + 2 * heads_, stride, extra);
       for (int64_t at = 0; at < size; at += W)
         store(weight + at,
-              exp(row_.live(at, logit(input + at) - load(weight + at))) * load(extra + at));
-      row_.of_neighbours(summary + 3 * heads_, stride, extra);
+              exp(row_.live(at, logit(input + at) - load(weight + at))) * load(scales + at));
     }
 
     // `pull` becomes the gradient of the leaky ReLU's input (GAT) or of the logit (GATv2).
     const V total = row_.total([&](int64_t at) FG_LAMBDA {
-      V grad = load(weight + at) * (load(pull + at) - (kTargets ? delta : load(extra + at)));
+      V grad = load(weight + at) * (load(pull + at) - (kTargets ? delta : load(deltas + at)));
       if (!in_.att) grad = load(input + at) > 0 ? grad : grad * slope_;
       store(pull + at, grad);
       return grad;
@@ -136,9 +137,21 @@ class Walker {
   }
 
  private:
-  // For each edge and head: the leaky ReLU's input (GAT), or the logit (GATv2).
-  FG_INLINE const T* find_inputs(const T* own_score, const T* other_score, int64_t stride,
-                                 const void* own, const void* other) {
+  FG_INLINE void prefetch_own(const void* rows) const {
+    if (!rows || row_.head) return;
+    const T* row = as<T>(rows) + (row_.node + kNodesAhead) * features_;
+    for (int64_t f = 0; f < min<int64_t>(features_, 256); f += 64 / sizeof(T))
+      __builtin_prefetch(row + f);
+  }
+
+  FG_INLINE const T* inputs_by_target() {
+    if (!in_.att) row_.of_neighbours(as<T>(in_.source), {row_.flat(input_)});
+    return find_inputs(in_.target, in_.query, in_.value);
+  }
+
+  // For each edge and head: the logit (GATv2), or the leaky ReLU's input (GAT), for which the
+  // neighbours' scores must be in place.
+  FG_INLINE const T* find_inputs(const void* own_score, const void* own, const void* other) {
     T* input = row_.flat(input_);
     if (in_.att) {
       const T slope = slope_;
@@ -151,9 +164,8 @@ class Walker {
       return input;
     }
     T* extra = row_.flat(extra_);
-    row_.of_neighbours(other_score, stride, input);
     if (in_.edge) row_.of_slots(as<T>(in_.edge), extra);
-    const V mine = row_.own(own_score, heads_);
+    const V mine = row_.own(as<T>(own_score), heads_);
     for (int64_t at = 0; at < row_.size; at += W) {
       const V both = load(input + at) + mine;
       store(input + at, row_.live(at, in_.edge ? both + load(extra + at) : both));
@@ -184,7 +196,7 @@ class Walker {
   const int64_t heads_, features_;
   const T slope_;
   Row<T> row_;
-  Buffer<T> input_, weight_, pull_, extra_, dropout_;
+  Buffer<T> input_, weight_, pull_, scale_, delta_, extra_, dropout_;
 };
 
 // Calls group(walker, task) for each node and group of heads.
@@ -198,10 +210,13 @@ void walk(const AttentionInputs& in, const RowBlocks& blocks, bool needs_slots, 
   });
 }
 
-int64_t edge_cost(const AttentionInputs& in) { return in.heads * (in.width + 16); }
+bool fuses(const AttentionInputs& in) {
+  return !in.att && !in.edge && in.width > 0 && in.slope >= 0;
+}
 
 template <class T>
 void attention(const AttentionArgs& a) {
+  if (fuses(a.in) && !a.weights) return fused_attention<T>(a);
   walk<T>(a.in, RowBlocks(a.in.incoming, edge_cost(a.in)), a.weights,
           [&](Walker<T>& walker, int64_t) { walker.forward(a); });
 }
@@ -209,6 +224,7 @@ void attention(const AttentionArgs& a) {
 template <class T>
 void attention_backward(const AttentionBackwardArgs& a) {
   const AttentionInputs& in = a.in;
+  if (fuses(in) && !a.grad_weights) return fused_attention_backward<T>(a);
   constexpr int64_t kMostBlocks = 256;  // each has its own share of att's gradient
   const RowBlocks targets(in.incoming, edge_cost(in), kMostBlocks),
       sources(a.outgoing, edge_cost(in), kMostBlocks);

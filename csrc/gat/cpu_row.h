@@ -4,7 +4,7 @@
 // the period being the group's size rounded up to a power of two. So the softmax fills its vectors
 // whether there is one head or sixteen, and each lane always belongs to the same head.
 #pragma once
-#include "../common/cpu_parallel.h"
+#include "cpu_heads.h"
 
 namespace fg::FG_ISA {
 
@@ -13,7 +13,7 @@ class Row {
  public:
   using V = Vec<T>;
   using Ints = Vec<Int<T>>;
-  static constexpr int W = kLanes<T>, kGroup = kPermutes<T> ? W : 1;
+  static constexpr int W = kLanes<T>;
 
   int64_t node, edges;
   int64_t head, heads;  // the group's first head, and how many it has
@@ -21,18 +21,19 @@ class Row {
   int64_t size;  // edges x period: the length of a flat array
 
   Row(const AttentionInputs& in, const Csr& csr, bool needs_slots)
-      : in_(in), csr_(csr), needs_slots_(needs_slots), features_(in.heads * in.width) {
-    const int64_t span = min<int64_t>(in.heads, kGroup) * in.width;
-    Int<T>* head_of = head_of_.reserve(span + W);
-    for (int64_t f = 0; f < span + W; ++f) head_of[f] = f < span ? f / in.width : 0;
-    distance_ = prefetch_distance(features_ * sizeof(T));
-  }
+      : in_(in),
+        csr_(csr),
+        needs_slots_(needs_slots),
+        features_(in.heads * in.width),
+        distance_(prefetch_distance(features_ * sizeof(T))),
+        table_(in) {}
 
   // Lists the node's neighbours, its added loop last.
   FG_INLINE void visit(int64_t i) {
     const int64_t begin = csr_.ptr[i], end = csr_.ptr[i + 1], most = end - begin + 1;
     const int32_t *col = csr_.col, skipped = in_.self_loops ? i : -1;
     int32_t* neighbour = neighbour_.reserve(most);
+    prefetch_slots(csr_, i);
     int64_t n = 0;
     for (int64_t p = begin; p < end; ++p) {
       neighbour[n] = col[p];
@@ -47,10 +48,11 @@ class Row {
     }
     node = i, edges = n + (in_.self_loops && i < csr_.cols);
     ahead_ = end + distance_ < csr_.capacity ? col + begin + distance_ : neighbour;
+    far_ahead_ = end + kFar < csr_.capacity ? col + begin + kFar : neighbour;
   }
 
   FG_INLINE void select_group(int64_t first) {
-    head = first, heads = min<int64_t>(kGroup, in_.heads - first);
+    head = first, heads = min<int64_t>(kGroup<T>, in_.heads - first);
     period = heads == 1 ? 1 : 2 << (31 - __builtin_clz(heads - 1));
     size = edges * period;
     group_ = Part<T>{int(heads)};
@@ -64,17 +66,19 @@ class Row {
 
   // This node's numbers in an array [nodes, stride] of heads, repeated for each edge of a vector.
   FG_INLINE V own(const T* array, int64_t stride) const {
-    return permute(group_.load(array + node * stride + head), iota<Int<T>>() & (period - 1));
+    return permute(group_.load_few(array + node * stride + head), iota<Int<T>>() & (period - 1));
   }
   FG_INLINE void set_own(T* array, int64_t stride, V value) const {
     group_.store(array + node * stride + head, value);
   }
 
-  FG_INLINE void of_neighbours(const T* array, int64_t stride, T* out) const {
-    gather<true>(array + head, stride, &neighbour_[0], out);
+  // Gathers each of N arrays of heads, which lie side by side in the rows of `array`.
+  template <int N>
+  FG_INLINE void of_neighbours(const T* array, T* const (&out)[N]) const {
+    gather<true>(array + head, &neighbour_[0], out);
   }
   FG_INLINE void of_slots(const T* array, T* out) const {
-    gather<false>(array + head, in_.heads, &slot_[0], out);
+    gather<false, 1>(array + head, &slot_[0], {out});
   }
   void to_slots(const T* values, T* array) const {
     for (int64_t e = 0; e < edges; ++e)
@@ -83,45 +87,37 @@ class Row {
 
   // Dropout's factor for each edge and head.
   void dropout(T* out) {
-    using Words = Vec<uint32_t, W>;
-    uint32_t* hash = hash_.reserve(size + W);
-    const uint32_t seed = in_.seed[0];
+    const Dropout<T> factor(in_, (iota<Int<T>>() & (period - 1)) + Int<T>(head));
+    uint32_t* hashes = hash_.reserve(size + W);
+    typename Dropout<T>::Words words;
     for (int64_t e = 0; e < edges; ++e) {
-      const Words same = mix(slot_[e] ^ seed) + Words{};
-      __builtin_memcpy(hash + e * period, &same, sizeof same);
+      words = factor.hash(slot_[e]);
+      __builtin_memcpy(hashes + e * period, &words, sizeof words);
     }
-    const Words lane = __builtin_convertvector(iota<Int<T>>() & (period - 1), Words);
-    const Words offset = (lane + uint32_t(head)) * kHeadStride + uint32_t(in_.seed[1]);
     for (int64_t at = 0; at < size; at += W) {
-      Words words;
-      __builtin_memcpy(&words, hash + at, sizeof words);
-      const Ints chance = __builtin_convertvector(mix(words + offset) >> 8, Ints);
-      store(out + at, chance >= Int<T>(in_.threshold) ? splat<T>(in_.boost) : V{});
+      __builtin_memcpy(&words, hashes + at, sizeof words);
+      store(out + at, factor(words));
     }
   }
 
   // out[edge][head] = Σ over the head's channels of term(other[neighbour], own..., sum).
   // Each `own` points at a row of all heads.
   template <class F, class... Own>
-  FG_INLINE void reduce_channels(T* out, F term, const T* other, Own... own) const {
-    const int64_t width = in_.width, first = head * width, features = features_;
-    const int64_t prefetched = min<int64_t>(heads * width, 512 / sizeof(T));
-    const int32_t *neighbour = neighbour_, *ahead = ahead_;
-    const int count = heads, per_vector = W / period;
-    const Span<T> span(max<int64_t>(width, 1));
-    V partial[W] = {};
-    for (int64_t e = 0; e < edges; out += W) {
-      V* to = partial;
-      for (const int64_t stop = min(edges, e + per_vector); e < stop && width; ++e, to += period) {
-        const T *later = other + ahead[e] * features + first,
-                *row = other + neighbour[e] * features;
-        for (int64_t f = 0; f < prefetched; f += 64 / sizeof(T)) __builtin_prefetch(later + f);
-        for (int64_t h = 0, f = first; h < count; ++h, f += width)
-          to[h] = span.fold(term, row + f, (own + f)...);
-      }
-      if (!width) e += per_vector;
-      store(out, lane_sums(partial));
+  void reduce_channels(T* out, F term, const T* other, Own... own) const {
+    const int64_t width = in_.width, first = head * width;
+    const auto run = [&](auto vectors, auto lanes) FG_LAMBDA {
+      reduce_slices<vectors(), lanes()>(out, term, other + first, (own + first)...);
+    };
+    // Heads of a half or a quarter of a vector share one.
+    if constexpr (kGroup<T> > 1) {
+      if (2 * width == W && heads % 2 == 0) return run(Constant<1>(), Constant<W / 2>());
+      if (4 * width == W && heads % 4 == 0) return run(Constant<1>(), Constant<W / 4>());
     }
+    if (width == 0) return void(__builtin_memset(out, 0, round_up(size, W) * sizeof(T)));
+    if (width <= W) return run(Constant<1>(), Constant<W>());
+    if (width <= 2 * W) return run(Constant<2>(), Constant<W>());
+    width > 3 * W&& width <= 4 * W ? run(Constant<4>(), Constant<W>())
+                                   : run(Constant<0>(), Constant<W>());
   }
 
   // For each tile of the group's features: sum = Σ over edges of term(factor[edge][head],
@@ -134,7 +130,7 @@ class Row {
     const int64_t features = features_, step = period;
     for_tiles<T>(heads * in_.width, [&](auto tile) FG_LAMBDA {
       constexpr int N = tile.kVectors;
-      const Int<T>* head_of = head_of_ + tile.offset;
+      const Int<T>* head_of = table_.head + tile.offset;
       tile.offset += head * in_.width;
       V sum[N];
       sum_edges(sum, 0, edges, [&](int64_t e, V* partial) FG_LAMBDA {
@@ -161,37 +157,74 @@ class Row {
   }
 
  private:
-  template <class U>
-  static FG_INLINE U mix(U x) {
-    x = (x ^ x >> 16) * kMixA;
-    x = (x ^ x >> 15) * kMixB;
-    return x ^ x >> 16;
-  }
+  template <int N>
+  using Constant = std::integral_constant<int, N>;
 
-  template <bool kPrefetch, class I>
-  FG_INLINE void gather(const T* array, int64_t stride, const I* index, T* out) const {
-    const int32_t* ahead = ahead_;
-    const Part<T> group = group_;
-    const int64_t n = edges, step = period;
-    for (int64_t e = 0; e < n; ++e) {
-      if (kPrefetch) __builtin_prefetch(array + ahead[e] * stride);
-      if (step == 1)
-        out[e] = array[index[e] * stride];
-      else
-        store(out + e * step, group.load(array + index[e] * stride));
+  // A slice is a head, or the heads that share a vector. Its kVectors (0: any number) fold into
+  // one, in which each head has kHeadLanes lanes, and then kHeadLanes such vectors are summed into
+  // one.
+  template <int kVectors, int kHeadLanes, class F, class... Own>
+  void reduce_slices(T* out, F term, const T* other, Own... own) const {
+    constexpr int kShared = W / kHeadLanes;
+    const int64_t length = in_.width * kShared, end = heads * in_.width, features = features_,
+                  n = edges;
+    const int64_t last = kVectors ? (kVectors - 1) * W : (length - 1) / W * W;
+    const Part<T> tail{int(length - last)};
+    const int32_t *neighbour = neighbour_, *ahead = ahead_;
+    const int step = period / kShared, per_vector = W >> __builtin_ctz(period);
+    V partial[kHeadLanes];
+    FG_UNROLL
+    for (int l = 0; l < kHeadLanes; ++l) partial[l] = V{};
+    for (int64_t e = 0; e < n; out += W) {
+      V* to = partial;
+      for (const int64_t stop = min(n, e + per_vector); e < stop; ++e, to += step) {
+        const T *row = other + neighbour[e] * features, *later = other + ahead[e] * features;
+        V* slice = to;
+        int64_t f = 0;
+        do {
+          V sum{};
+          _Pragma("GCC unroll 4") for (int64_t v = 0; v < last; v += W) {
+            __builtin_prefetch(later + f + v);
+            sum = term(load(row + f + v), load(own + f + v)..., sum);
+          }
+          __builtin_prefetch(later + f + last);
+          *slice++ = term(tail.load(row + f + last), tail.load(own + f + last)..., sum);
+        } while ((f += length) < end);
+      }
+      store(out, lane_sums<V, kHeadLanes>(partial));
     }
   }
+
+  template <bool kPrefetch, int N, class I>
+  FG_INLINE void gather(const T* array, const I* index, T* const (&out)[N]) const {
+    const int32_t* ahead = far_ahead_;
+    const Part<T> group = group_;
+    const int64_t n = edges, step = period, all = in_.heads, stride = N * all;
+    for (int64_t e = 0; e < n; ++e) {
+      if (kPrefetch) __builtin_prefetch(array + ahead[e] * stride);
+      if (kPrefetch && N > 1) __builtin_prefetch(array + ahead[e] * stride + (N - 1) * all);
+      const T* row = array + index[e] * stride;
+      FG_UNROLL
+      for (int a = 0; a < N; ++a)
+        if (step == 1)
+          out[a][e] = row[a * all];
+        else
+          store(out[a] + e * step, group.load_few(row + a * all));
+    }
+  }
+
+  // Scores are gathered in a burst, so they are prefetched whole rows ahead.
+  static constexpr int64_t kFar = 48;
 
   const AttentionInputs in_;
   const Csr csr_;
   const bool needs_slots_;
-  const int64_t features_;
-  int64_t distance_;
-  const int32_t* ahead_;  // a neighbour to prefetch for each edge
+  const int64_t features_, distance_;
+  const HeadTable<T> table_;
+  const int32_t *ahead_, *far_ahead_;  // a neighbour to prefetch for each edge
   Part<T> group_{0};
   Buffer<int32_t> neighbour_;
   Buffer<uint32_t> slot_, hash_;
-  Buffer<Int<T>> head_of_;  // for each feature of a group
 };
 
 }  // namespace fg::FG_ISA

@@ -58,6 +58,27 @@ void pack(View<T> m, int64_t depth, int64_t cols, T* out, int64_t stride) {
   }
 }
 
+// Asks for a block that has a stride of one either way, a share of its lines at each call.
+template <class T>
+class Prefetcher {
+ public:
+  Prefetcher(View<T> m, int64_t rows, int64_t cols, int64_t calls) : data_(m.data) {
+    const bool by_row = m.col_stride == 1;
+    stride_ = by_row ? m.row_stride : m.col_stride, length_ = by_row ? cols : rows;
+    left_ = cols > 0 && (by_row || m.row_stride == 1) && stride_ ? (by_row ? rows : cols) : 0;
+    share_ = ceil_div(left_, calls);
+  }
+  FG_INLINE void operator()() {
+    for (const int64_t stop = max<int64_t>(left_ - share_, 0); left_ > stop;
+         --left_, data_ += stride_)
+      for (int64_t at = 0; at < length_; at += 64 / sizeof(T)) __builtin_prefetch(data_ + at, 0, 2);
+  }
+
+ private:
+  const T* data_;
+  int64_t stride_, length_, left_, share_;
+};
+
 // Where a tile's result goes: out = product + start, and `start` is the output itself or the bias.
 template <class T>
 struct Target {
@@ -131,7 +152,17 @@ class Worker {
         const int64_t width = min(kPanel, cols - c);
         pack(right.from(k, c), n, width, packed + c * n, round_up(width, W));
       }
+      // While the tiles compute, memory delivers the next stretch and the next strip.
+      const int64_t next = min(stretch, depth - k - n), tiles = ceil_div(rows, kRows);
+      Prefetcher<T> next_right(right.from(k + n, 0), next, next ? cols : 0, tiles);
       for (int64_t first = 0; first < rows; first += kStrip) {
+        const bool last = first + kStrip >= rows;
+        const int64_t later = last ? 0 : first + kStrip, later_rows = min(kStrip, rows - later);
+        const int64_t calls = ceil_div(min(kStrip, rows - first), kRows);
+        Prefetcher<T> next_left(left.from(later, last ? k + n : k), later_rows, last ? next : n,
+                                calls);
+        Prefetcher<T> next_out({to.out + later * to.stride, to.stride, 1}, later_rows,
+                               last || k ? 0 : cols, calls);
         const int64_t height = min(kStrip, rows - first);
         View<T> strip = left.from(first, k);
         if (left.row_stride == 1 && left.col_stride > kStrip) {
@@ -141,6 +172,7 @@ class Worker {
           strip = {copy, 1, kStrip};
         }
         for (int64_t r = 0; r < height; r += kRows) {
+          next_left(), next_right(), next_out();
           const int64_t i = first + r;
           const Target<T> at{to.out + i * to.stride, to.stride,
                              to.start ? to.start + i * to.start_stride : nullptr, to.start_stride};

@@ -30,10 +30,25 @@ struct Scalar {
   FG_INLINE void prefetch(const T*) const {}
 };
 
+// Fetches the stretch of x that the slots [begin, end) point into, if a sample says that it is
+// short, as in a batch of small graphs. With narrow rows, a prefetch per edge is half of the
+// instructions.
+bool fetch_if_local(const StepArgs& a, int64_t begin, int64_t end, int64_t row_bytes) {
+  int64_t low = INT32_MAX, high = 0;
+  for (int64_t p = begin; p < end; p += (end - begin) / 16 + 1)
+    low = min<int64_t>(low, a.csr.col[p]), high = max<int64_t>(high, a.csr.col[p]);
+  if (2 * (high - low) > end - begin || (high - low) * row_bytes > 512 << 10) return false;
+  for (int64_t at = low * row_bytes; at < high * row_bytes; at += 64)
+    __builtin_prefetch(as<char>(a.x) + at, 0, 2);
+  return true;
+}
+
+enum class Mode { Local, Prefetch, Centered };
+
 // `coefficient` starts at the first row's first slot.
-template <class T, bool kCentered, class Tile>
-void step_rows(const StepArgs a, const Tile tile, int64_t first, int64_t last,
-               const T* coefficient) {
+template <class T, Mode kMode, class Tile>
+__attribute__((noinline)) void step_rows(const StepArgs a, const Tile tile, int64_t first,
+                                         int64_t last, const T* coefficient) {
   constexpr int N = Tile::kVectors;
   const T* x = as<T>(a.x);
   using V = decltype(tile.load(x, 0));
@@ -42,16 +57,18 @@ void step_rows(const StepArgs a, const Tile tile, int64_t first, int64_t last,
     const int64_t begin = a.csr.ptr[i], end = a.csr.ptr[i + 1], row = i * width;
     const int32_t *col = a.csr.col + begin, *ahead = slots_ahead(a.csr, begin, end, distance);
     const int64_t skipped = a.skip_loops ? i : -1;
+    if (!std::is_same_v<V, T>)
+      prefetch_node(a.csr, i, tile, width, as<T>(a.out), as<T>(a.plus), as<T>(a.minus));
     V sum[N];
     sum_edges(sum, 0, end - begin, [&](int64_t p, V* partial) FG_LAMBDA {
-      tile.prefetch(x + ahead[p] * width);
+      if (kMode != Mode::Local) tile.prefetch(x + ahead[p] * width);
       if (__builtin_expect(col[p] == skipped, 0)) return;
       const T* neighbour = x + col[p] * width;
       const V factor = coefficient[p] - V{};
       FG_UNROLL
       for (int v = 0; v < N; ++v) {
         V value = tile.load(neighbour, v);
-        if constexpr (kCentered) value -= tile.load(as<T>(a.center) + row, v);
+        if constexpr (kMode == Mode::Centered) value -= tile.load(as<T>(a.center) + row, v);
         if constexpr (std::is_same_v<V, T>)
           partial[v] += factor * value;
         else
@@ -82,10 +99,11 @@ void step(const StepArgs& a) {
       const int64_t begin = a.csr.ptr[first], end = a.csr.ptr[last];
       find_coefficients(a, begin, end, coefficient.reserve(end - begin));
       const auto rows = [&](auto tile) {
-        if (a.center)
-          step_rows<T, true>(a, tile, first, last, coefficient);
-        else
-          step_rows<T, false>(a, tile, first, last, coefficient);
+        if (a.center) return step_rows<T, Mode::Centered>(a, tile, first, last, coefficient);
+        if constexpr (tile.kVectors <= 2)
+          if (a.width == 1 || fetch_if_local(a, begin, end, a.width * sizeof(T)))
+            return step_rows<T, Mode::Local>(a, tile, first, last, coefficient);
+        step_rows<T, Mode::Prefetch>(a, tile, first, last, coefficient);
       };
       a.width == 1 ? rows(Scalar<T>{}) : for_tiles<T>(a.width, rows);
     }

@@ -12,9 +12,7 @@ Search choose(const Segment& s, const TopkArgs& a) {
   if (s.queries < kFewQueries || s.candidates <= 32 + 2 * a.k) return Search::Direct;
   // A tree visits a number of leaves that about doubles with each dimension, and takes as long to
   // build as some hundreds of queries take in the filter. A plain dot product gives it no bound.
-  const bool low =
-      a.width <= 10 &&
-      s.candidates >= (int64_t(1024) << max<int64_t>(a.width - 1, 1)) * kLanes<float> / 16;
+  const bool low = a.width <= 10 && s.candidates >= 16 * kLanes<float> << max<int64_t>(a.width, 2);
   return low && s.queries >= 512 && a.metric != Metric::Dot ? Search::Tree : Search::Filter;
 }
 
@@ -24,7 +22,8 @@ void score_all(const Problem<T>& p, BestLists<T>& lists, int64_t first, int64_t 
                int64_t begin, int64_t end) {
   for (int64_t j = begin; j < end; j += kLanes<T>)
     for (int64_t q = 0; q < queries; ++q)
-      p.offer(lists[q], first + q, iota<Int<T>>() + Int<T>(j), min<int64_t>(kLanes<T>, end - j));
+      p.offer(lists[q], first + q, iota<Int<T>>() + Int<T>(j), min<int64_t>(kLanes<T>, end - j),
+              [=](int l) FG_LAMBDA { return j + l; });
 }
 
 // With few queries and many candidates, the threads share out the candidates.
@@ -77,6 +76,8 @@ void search_directly(const Problem<T>& p, const Segment* segments, int64_t count
 template <class T>
 void topk(const TopkArgs& a, Search forced) {
   const Problem<T> p{a};
+  const bool force_halves = forced == Search::Halves;
+  if (force_halves) forced = Search::Filter;
   const auto starts_graph = [&](int64_t i) {
     return i == a.queries || a.begin[i] != a.begin[i - 1] || a.end[i] != a.end[i - 1];
   };
@@ -95,7 +96,7 @@ void topk(const TopkArgs& a, Search forced) {
     first = i;
   }
   if (counts[0]) search_directly(p, segments[0], counts[0]);
-  if (counts[1]) search_by_filter(p, segments[1], counts[1]);
+  if (counts[1]) search_by_filter(p, segments[1], counts[1], force_halves);
   if (counts[2]) search_by_tree(p, segments[2], counts[2]);
 }
 

@@ -90,7 +90,7 @@ class Best {
 
   // Writes `k` results, best first, and pads a short list with `padding`.
   void write(int64_t* index, T* score, int64_t k, T sign, T padding) {
-    if (count_ > max<int64_t>(k_ + k_ / 4, 2 * W)) thin();
+    if (count_ > max<int64_t>(k_ + k_ / 3, 2 * W)) thin();
     sort();
     for (int64_t r = 0; r < count_; ++r) index[r] = id_[r], score[r] = sign * cost_[r] + 0;
     for (int64_t r = count_; r < k; ++r) index[r] = -1, score[r] = padding;
@@ -198,6 +198,9 @@ struct Problem : TopkArgs {
   const T* query_row(int64_t i) const { return as<T>(query) + i * width; }
   const T* base_row(int64_t j) const { return as<T>(base) + j * width; }
   int64_t wanted(const Segment& s) const { return max<int64_t>(1, min(k, s.candidates)); }
+  bool searches_itself(const Segment& s) const {
+    return query == base && s.first_query == s.first && s.queries == s.candidates;
+  }
   bool finite(const T* row) const {
     return !bits(span.fold([](V x, V sum) FG_LAMBDA { return sum + (x - x); }, row) != 0);
   }
@@ -205,17 +208,37 @@ struct Problem : TopkArgs {
   // A dot product as a cost. An infinite one becomes NaN, and so is never chosen.
   static FG_INLINE V negated(V dot) { return (dot - dot) - dot; }
 
-  // Offers query i the n <= W candidates in `ids`, scored by the direct formula.
-  FG_INLINE void offer(Best<T>& best, int64_t i, Vec<Int<T>> ids, int n) const {
+  // Offers query i the n <= W candidates row(0), row(1)..., scored by the direct formula.
+  template <class F>
+  FG_INLINE void offer(Best<T>& best, int64_t i, Vec<Int<T>> ids, int n, F row) const {
     const T* q = query_row(i);
-    V partial[W] = {};
     const auto square = [](V x, V y, V sum) FG_LAMBDA { return fma(x - y, x - y, sum); };
-    if (euclidean)
-      for (int l = 0; l < n; ++l) partial[l] = span.fold(square, q, base_row(ids[l]));
-    else
-      for (int l = 0; l < n; ++l) partial[l] = span.dot(q, base_row(ids[l]));
-    const V sums = lane_sums(partial);
-    best.offer(euclidean ? sums : negated(sums), ids, others(i, ids) & ((1u << n) - 1));
+    const auto product = [](V x, V y, V sum) FG_LAMBDA { return fma(x, y, sum); };
+    const V cost = euclidean ? sums(q, n, row, square) : negated(sums(q, n, row, product));
+    best.offer(cost, ids, others(i, ids) & ((1u << n) - 1));
+  }
+
+  // Half a vector of candidates at a time, side by side: each has its own chain of additions.
+  template <class F, class G>
+  FG_INLINE V sums(const T* q, int n, F row, G term) const {
+    constexpr int N = W > 8 ? 8 : W;
+    V halves[W / N] = {};
+    for (int first = 0; first < n; first += N) {
+      const T* rows[N];
+      V partial[N];
+      const V tail = span.tail.load(q + span.last);
+      FG_UNROLL
+      for (int l = 0; l < N; ++l) {
+        rows[l] = base_row(row(min(first + l, n - 1)));
+        partial[l] = term(tail, span.tail.load(rows[l] + span.last), V{});
+      }
+      for (int64_t f = 0; f < span.last; f += W) {
+        FG_UNROLL
+        for (int l = 0; l < N; ++l) partial[l] = term(load(q + f), load(rows[l] + f), partial[l]);
+      }
+      halves[first / N] = lane_sums<V, N>(partial);
+    }
+    return lane_sums<V, W / N>(halves);
   }
   FG_INLINE unsigned others(int64_t i, Vec<Int<T>> ids) const {
     return skip_self ? bits(ids != Int<T>(i)) : ~0u;
@@ -245,7 +268,7 @@ void for_pieces(int64_t n, Count pieces, F body) {
 }
 
 template <class T>
-void search_by_filter(const Problem<T>&, const Segment*, int64_t count);
+void search_by_filter(const Problem<T>&, const Segment*, int64_t count, bool force_halves);
 template <class T>
 void search_by_tree(const Problem<T>&, const Segment*, int64_t count);
 

@@ -2,156 +2,69 @@
 // the candidates whose lower bound beats the k-th best upper bound are scored directly.
 //
 // A thread owns a block of queries. Candidates come in chunks that stay in its second-level cache.
-// Six queries' bounds for a chunk stay in the first level, and are read again once their threshold
-// is known. So few more than k candidates per query are ever touched one by one.
-#include "cpu_quantize.h"
+// A register tile's bounds for a chunk stay in the first level, and are read again once their
+// threshold is known. So few more than k candidates per query are ever touched one by one.
+#include "cpu_shortlist.h"
 
 namespace fg::FG_ISA {
 namespace {
 
-using Floats = Vec<float>;
-constexpr int L = kLanes<float>;
-constexpr int kRows = kBytes == 64       ? 6
-                      : kRegisters == 32 ? 4
-                                         : 5,
-              kVectors = kRegisters / 8;  // the register tile
-constexpr int kPanel = kVectors * L;
-constexpr int64_t kChunk = 1024, kChunkBytes = 256 << 10;
-constexpr int64_t kStride = kChunk + L;  // between the rows of bounds
-
-// The candidates of all graphs, each graph padded to whole panels.
-struct Packed {
-  int64_t pairs;           // of 16-bit features
-  Buffer<int32_t> panels;  // [panel][pair][kPanel]
-  Buffer<float> scale;     // negated
-  Buffer<float> low, gap;  // bias - slack, and 2 slack
+// One graph, with its candidates packed from `offset` on.
+template <class T>
+struct Graph : Segment {
+  const Packed* packed;
+  int64_t offset, padded;
+  const T* center;
 };
 
-// Lower bounds for kRows queries and `panels` panels, starting at candidate `first`.
-void find_bounds(const Packed& c, int64_t first, int64_t panels, const int32_t* queries,
-                 int64_t stride, const float* query_scale, float* out) {
-  const int64_t pairs = c.pairs;
-  const int32_t* panel = c.panels + first * pairs;
-  const float *scale = c.scale + first, *low = c.low + first;
-  for (int64_t at = 0; at < panels * kPanel; at += kPanel) {
-    Vec<int32_t> sum[kRows][kVectors];
-    FG_UNROLL
-    for (int r = 0; r < kRows; ++r) {
-      FG_UNROLL
-      for (int v = 0; v < kVectors; ++v) sum[r][v] = Vec<int32_t>{};
-    }
-    int64_t d = 0;
-    do {
-      Vec<int32_t> right[kVectors];
-      FG_UNROLL
-      for (int v = 0; v < kVectors; ++v) right[v] = load(panel + v * L);
-      FG_UNROLL
-      for (int r = 0; r < kRows; ++r) {
-        const Vec<int32_t> left = splat(queries[r * stride + d]);
-        FG_UNROLL
-        for (int v = 0; v < kVectors; ++v) sum[r][v] = dot_pairs(left, right[v], sum[r][v]);
-      }
-      panel += kPanel;
-    } while (++d < pairs);
-    FG_UNROLL
-    for (int v = 0; v < kVectors; ++v) {
-      const Floats scales = load(scale + at + v * L), lows = load(low + at + v * L);
-      FG_UNROLL
-      for (int r = 0; r < kRows; ++r)
-        store(
-            out + r * kStride + at + v * L,
-            fma(__builtin_convertvector(sum[r][v], Floats) * scales, splat(query_scale[r]), lows));
-    }
-  }
+int64_t chunk_size(const Packed& c) {
+  return min(kChunk, round_up(kChunkBytes / (4 * c.pairs) + 1, 64));
 }
 
-// The candidates that one query cannot rule out yet.
-struct Shortlist {
-  float threshold;  // on a lower bound
-  float margin;     // twice the query's slack
-  int64_t count, thinned;
-  float *low, *high;
-  int32_t* id;
-
-  void tighten(float kth_high) { threshold = min(kth_high + margin, threshold); }
-
-  void thin(int64_t k) {
-    store(low + count, splat(kInfinity<float>));
-    tighten(kth_bound(high, count, k));
-    int64_t kept = 0;
-    for (int64_t at = 0; at < count; at += L) {
-      const Floats lows = load(low + at), highs = load(high + at);
-      const Vec<int32_t> ids = load(id + at);
-      const unsigned mask = at_most(lows, splat(threshold));
-      compress(low + kept, lows, mask), compress(high + kept, highs, mask),
-          compress(id + kept, ids, mask);
-      kept += count_lanes(mask);
-    }
-    thinned = count = kept;
-  }
-};
-
+// A thread's scratch.
 template <class T>
-class Searcher {
+class Scanner {
  public:
-  // Queries [first, first + count) of the graph `s`, whose candidates are packed from `offset` on.
-  void search(const Problem<T>& p, const Packed& c, const Segment& s, int64_t offset,
-              const T* center, int64_t first, int64_t count) {
-    k_ = p.wanted(s), full_ = 4 * k_ + 64;
-    const int64_t rows = round_up(count, kRows), stride = round_up(p.width, 2 * L) / 2;
-    const int64_t room = round_up(full_ + kPanel + L, L);
-    prepare(p, center, first, count, rows, stride, room);
-
-    const int64_t padded = round_up(s.candidates, kPanel);
-    const int64_t chunk = min(kChunk, round_up(kChunkBytes / (4 * c.pairs) + 1, kPanel));
-    float* bounds = bounds_.reserve(kRows * kStride);
-    for (int64_t at = 0; at < padded; at += chunk) {
-      const int64_t size = min(chunk, padded - at);
-      for (int64_t row = 0; row < count; row += kRows) {
-        find_bounds(c, offset + at, size / kPanel, queries_ + row * stride, stride, scale_ + row,
-                    bounds);
-        for (int64_t q = row; q < min(count, row + kRows); ++q) {
-          float* low = bounds + (q - row) * kStride;
-          const int64_t self = first + q - s.first - at;
-          if (p.skip_self && self >= 0 && self < size) low[self] = kInfinity<float>;
-          collect(p, q, first + q, low, c.gap + offset + at, size, s.first + at, at == 0);
+  // Queries [begin, end) against the graph's candidates [at, at + size). With `mirror`, those
+  // candidates are queries too, and each product serves both of its ends.
+  void scan(const Problem<T>& p, const Graph<T>& g, Queries<T>& queries, int64_t begin, int64_t end,
+            int64_t at, int64_t size, bool mirror) {
+    const Packed& c = *g.packed;
+    const float *bias = c.low + g.offset, *gap = c.gap + g.offset;
+    for (int64_t j = 0; mirror && j < size; ++j)
+      limits_[j] =
+          at + j < g.queries ? queries.lists[at + j].threshold + bias[at + j] : kNaN<float>;
+    for (int64_t j = at; mirror && j < min(at + size, g.queries); ++j) queries.lists[j].prefetch();
+    for (int64_t row = begin; row < end; row += kRows) {
+      for (int64_t q = row; mirror && q < min(end, row + kRows); ++q) queries.lists[q].prefetch();
+      find_bounds(c, g.offset + at, size / kPanel, queries.integers + row * queries.stride,
+                  queries.stride, queries.scale + row, bounds_);
+      for (int64_t q = row; q < min(end, row + kRows); ++q) {
+        float* low = bounds_ + (q - row) * kStride;
+        const int64_t self = queries.first + q - g.first - at;
+        if (p.skip_self && self >= 0 && self < size) low[self] = kInfinity<float>;
+        collect(queries, q, low, gap + at, size, g.first + at);
+        if (!mirror) continue;
+        // A bound is the product plus the candidate's bias: exchange that for this row's.
+        const float own = bias[q];
+        const int64_t hits = find_hits(size, size, [&](int64_t j) FG_LAMBDA {
+          return at_most(load(low + j) + own, load(limits_ + j));
+        });
+        for (int64_t h = 0; h < hits; ++h) {
+          const int64_t j = hits_[h];
+          queries.add(at + j, low[j] - bias[at + j] + own, gap[q], g.first + q);
+          limits_[j] = queries.lists[at + j].threshold + bias[at + j];
         }
       }
     }
-    for (int64_t q = 0; q < count; ++q) {
-      if (lists_[q].count > k_ + k_ / 4 + 3) lists_[q].thin(k_);
-      rescore(p, q, first + q);
-      p.write(best_[q], first + q);
-    }
+    for (int64_t j = at; mirror && j < min(at + size, g.queries); ++j) queries.refresh(j);
   }
 
  private:
-  void prepare(const Problem<T>& p, const T* center, int64_t first, int64_t count, int64_t rows,
-               int64_t stride, int64_t room) {
-    __builtin_memset(queries_.reserve(rows * stride), 0, rows * stride * sizeof(int32_t));
-    __builtin_memset(scale_.reserve(rows), 0, rows * sizeof(float));
-    lists_.reserve(count), low_.reserve(count * room), high_.reserve(count * room),
-        id_.reserve(count * room);
-    best_.reset(count, k_);
-    const Quantizer<T> quantize(p, center);
-    for (int64_t q = 0; q < count; ++q) {
-      const Quantized x =
-          quantize(p.query_row(first + q), reinterpret_cast<int16_t*>(queries_ + q * stride));
-      scale_[q] = x.scale;
-      lists_[q] = {x.finite ? kLargest<float> : kNaN<float>,
-                   2 * x.slack,
-                   0,
-                   k_,
-                   low_ + q * room,
-                   high_ + q * room,
-                   id_ + q * room};
-    }
-  }
-
   // The k-th lowest among the lowest upper bounds of 2k or more disjoint groups: a threshold that
   // lets about 1.4 k candidates through, for the price of one pass.
-  float first_threshold(const float* low, const float* gap, int64_t size) {
-    const int64_t groups = min(size, round_up(2 * k_, L));
+  float first_threshold(const float* low, const float* gap, int64_t size, int64_t k) {
+    const int64_t groups = min(size, round_up(2 * k, L));
     float* lowest = groups_.reserve(groups + L);
     for (int64_t g = 0; g < groups; g += L) {
       Floats even = splat(kInfinity<float>), odd = even;
@@ -163,156 +76,170 @@ class Searcher {
       if (at < size) even = min(load(low + at) + load(gap + at), even);
       store(lowest + g, min(even, odd));
     }
-    return kth_bound(lowest, groups, k_);
+    return kth_bound(lowest, groups, k);
   }
 
-  // Lists, without a branch, the stretches of 64 candidates that have any under the threshold.
-  FG_INLINE int find_hits(const float* low, int64_t size, float threshold) {
-    int hits = 0;
-    for (int64_t at = 0; at < size; at += kPanel) {
+  // Lists the places whose bits test(place) sets, a vector at a time, unless there are more than
+  // `most`. Returns their number. Hardly a branch depends on them.
+  template <class F>
+  FG_INLINE int64_t find_hits(int64_t size, int64_t most, F test) {
+    uint64_t masks[kChunk / 64 + 1];
+    int32_t starts[kChunk / 64 + 1];
+    int64_t stretches = 0, hits = 0;
+    for (int64_t at = 0; at < size; at += 64) {
       uint64_t mask = 0;
       FG_UNROLL
-      for (int v = 0; v < kVectors; ++v)
-        mask |= uint64_t(at_most(load(low + at + v * L), splat(threshold))) << v * L;
-      hit_mask_[hits] = mask, hit_at_[hits] = at;
-      hits += mask != 0;
+      for (int v = 0; v < 64; v += L) mask |= uint64_t(test(at + v)) << v;
+      masks[stretches] = mask, starts[stretches] = at;
+      stretches += mask != 0;
+    }
+    for (int64_t n = 0; n < stretches && hits <= most; ++n) {
+      uint64_t mask = masks[n];
+      do {
+        FG_UNROLL
+        for (int round = 0; round < 3; ++round, mask &= mask - 1) {
+          hits_[hits] = starts[n] + __builtin_ctzll(mask | 1ull << 63);
+          hits += mask != 0;
+        }
+      } while (mask);
     }
     return hits;
   }
 
-  void collect(const Problem<T>& p, int64_t q, int64_t query, const float* low, const float* gap,
-               int64_t size, int64_t first_id, bool first_chunk) {
-    Shortlist& list = lists_[q];
-    if (list.threshold != list.threshold) return;
-    int hits = first_chunk ? 0 : find_hits(low, size, list.threshold);
-    // In sorted points each chunk may beat all before it, and then needs a threshold of its own.
-    int64_t passed = 0;
-    for (int h = 0; h < hits; ++h) passed += __builtin_popcountll(hit_mask_[h]);
-    if (first_chunk || passed > 3 * k_ + 16) {
-      list.tighten(first_threshold(low, gap, size));
-      hits = find_hits(low, size, list.threshold);
+  FG_INLINE void collect(Queries<T>& queries, int64_t q, const float* low, const float* gap,
+                         int64_t size, int64_t first_id) {
+    Shortlist& list = queries.lists[q];
+    const int64_t most = 2 * queries.k + 16;
+    const auto hits_under = [&](float threshold, int64_t most) FG_LAMBDA {
+      return find_hits(size, most, [=](int64_t j) FG_LAMBDA {
+        return at_most(load(low + j), splat(threshold));
+      });
+    };
+    int64_t hits = list.threshold == kLargest<float> ? most + 1 : hits_under(list.threshold, most);
+    // The first chunk needs a threshold of its own, and so does one that beats all before it.
+    const bool own_threshold = hits > most;
+    if (own_threshold) {
+      if (queries.settled(q, first_id)) return;
+      list.tighten(first_threshold(low, gap, size, queries.k));
+      hits = hits_under(list.threshold, size);
     }
-    for (int h = 0; h < hits; ++h) {
-      int64_t n = list.count;
-      uint64_t mask = hit_mask_[h];
-      do {
-        const int64_t at = hit_at_[h] + __builtin_ctzll(mask);
-        list.low[n] = low[at], list.high[n] = low[at] + gap[at], list.id[n++] = first_id + at;
-      } while (mask &= mask - 1);
-      list.count = n;
-      if (n >= full_ && !make_room(p, q, query)) return;
-    }
-    if (!first_chunk && list.count >= list.thinned + k_ / 2 + 4) list.thin(k_);
+    for (int64_t h = 0; h < hits; ++h)
+      queries.add(q, low[hits_[h]], gap[hits_[h]], first_id + hits_[h]);
+    if (!own_threshold) queries.refresh(q);
   }
 
-  // Returns whether the query has more to find.
-  bool make_room(const Problem<T>& p, int64_t q, int64_t query) {
-    Shortlist& list = lists_[q];
-    list.thin(k_);
-    if (list.count < full_ / 2) return true;
-    rescore(p, q, query);  // the bounds cannot tell these apart
-    // Later candidates have higher indices, so none of them beats k copies of the query.
-    if (!p.euclidean || best_[q].bound > 0) return true;
-    list.threshold = kNaN<float>;
-    return false;
-  }
-
-  void rescore(const Problem<T>& p, int64_t q, int64_t query) {
-    using Words = Vec<int32_t, kLanes<T>>;
-    Shortlist& list = lists_[q];
-    for (int64_t at = 0; at < list.count; at += kLanes<T>) {
-      Words ids;
-      __builtin_memcpy(&ids, list.id + at, sizeof ids);
-      p.offer(best_[q], query, __builtin_convertvector(ids, Vec<Int<T>>),
-              min<int64_t>(kLanes<T>, list.count - at));
-    }
-    list.count = 0, list.thinned = k_;
-  }
-
-  int64_t k_, full_;
-  Buffer<int32_t> queries_, id_;
-  Buffer<float> scale_, bounds_, low_, high_, groups_;
-  Buffer<Shortlist> lists_;
-  BestLists<T> best_;
-  uint64_t hit_mask_[kChunk / kPanel + 1];
-  int32_t hit_at_[kChunk / kPanel + 1];
+  alignas(64) float bounds_[kRows * kStride], limits_[kChunk];
+  int32_t hits_[kChunk + 1];
+  Buffer<float> groups_;
 };
 
-// Packs the graph's candidates [begin, end), counted from its first, to `offset` on.
 template <class T>
-void pack(const Problem<T>& p, const Segment& s, const T* center, int64_t begin, int64_t end,
-          int64_t offset, Packed& c, Buffer<int32_t>& scratch) {
-  const Quantizer<T> quantize(p, center);
-  const int64_t stride = round_up(c.pairs, L);
-  int32_t* rows = scratch.reserve(L * stride);
-  for (int64_t first = begin; first < end; first += L) {
-    __builtin_memset(rows, 0, L * stride * sizeof(int32_t));
-    for (int64_t j = first; j < first + L; ++j) {
-      Quantized x{};
-      if (j < s.candidates)
-        x = quantize(p.base_row(s.first + j),
-                     reinterpret_cast<int16_t*>(rows + (j - first) * stride));
-      const bool bounded = x.slack < kInfinity<float>;
-      c.scale[offset + j] = -x.scale;
-      c.low[offset + j] = !x.finite ? kInfinity<float>
-                          : bounded ? x.bias - x.slack
-                                    : -kLargest<float>;
-      c.gap[offset + j] = 2 * x.slack;
-    }
-    int32_t* out = c.panels + (offset + first) / kPanel * kPanel * c.pairs + first % kPanel;
-    for (int64_t d = 0; d < c.pairs; d += L) {
-      Vec<int32_t> square[L];
-      FG_UNROLL
-      for (int l = 0; l < L; ++l) square[l] = load(rows + l * stride + d);
-      transpose(square);
-      for (int l = 0; l < min<int64_t>(L, c.pairs - d); ++l)
-        store(out + (d + l) * kPanel, square[l]);
-    }
+struct Worker : Scanner<T> {
+  Queries<T> queries;
+};
+
+// Queries [first, first + count) against all of the graph.
+template <class T>
+void search_block(const Problem<T>& p, const Graph<T>& g, Worker<T>& w, int64_t first,
+                  int64_t count) {
+  w.queries.allocate(p, g, first, count);
+  w.queries.prepare(g.center, 0, count);
+  // Sorted points have their neighbours beside them, so start there.
+  const int64_t chunk = chunk_size(*g.packed), chunks = ceil_div(g.padded, chunk);
+  const int64_t own = p.searches_itself(g) ? (first - g.first) / chunk : 0;
+  for (int64_t n = 0; n < chunks; ++n) {
+    const int64_t at = (own + n) % chunks * chunk;
+    w.scan(p, g, w.queries, 0, count, at, min(chunk, g.padded - at), false);
   }
+  w.queries.finish(0, count);
+}
+
+// A graph that searches itself needs only half of the products. That takes every query's list at
+// once, and gains a fifth or more where the products outweigh the scattered writes to those lists.
+template <class T>
+bool halves(const Problem<T>& p, const Graph<T>& g, bool forced) {
+  const bool fits = g.queries * Queries<T>::bytes_each(p.k) <= 256 << 20;
+  const bool pays =
+      g.queries >= 1024 && (p.width >= 24 * p.k || p.width * g.queries >= 200000 * p.k);
+  return p.searches_itself(g) && !g.packed->irregular && (forced || (fits && pays));
+}
+
+// Blocks meet as in a round-robin tournament, so that no two threads hold the same one.
+template <class T>
+void search_by_halves(const Problem<T>& p, const Graph<T>& g) {
+  const int64_t size =
+      min(chunk_size(*g.packed), round_up(ceil_div(g.queries, 4 * thread_count()), 64));
+  const int64_t blocks = ceil_div(g.queries, size), seats = round_up(blocks, 2);
+  Queries<T> queries;
+  queries.allocate(p, g, g.first_query, g.queries);
+  const auto end = [&](int64_t block) { return min(g.queries, (block + 1) * size); };
+  const auto play = [&](int64_t matches, auto pairing) {
+    for_pieces<Scanner<T>>(
+        1, [=](int64_t) { return matches; },
+        [&](Scanner<T>& scanner, int64_t, int64_t match) {
+          int64_t a, b;
+          pairing(match, a, b);
+          if (b < blocks)
+            scanner.scan(p, g, queries, a * size, end(a), b * size, min(size, g.padded - b * size),
+                         a != b);
+        });
+  };
+  parallel_for(blocks, [&](int64_t block) { queries.prepare(g.center, block * size, end(block)); });
+  play(blocks, [](int64_t match, int64_t& a, int64_t& b) { a = b = match; });
+  for (int64_t round = 0, ring = seats - 1; round < ring; ++round)
+    play(seats / 2, [=](int64_t match, int64_t& a, int64_t& b) {
+      a = (round + match) % ring, b = match ? (round + ring - match) % ring : ring;
+    });
+  parallel_for(blocks, [&](int64_t block) { queries.finish(block * size, end(block)); });
 }
 
 }  // namespace
 
 template <class T>
-void search_by_filter(const Problem<T>& p, const Segment* segments, int64_t count) {
-  const Buffer<int64_t> offsets(count + 1);
-  offsets[0] = 0;
-  int64_t queries = 0;
-  for (int64_t n = 0; n < count; ++n) {
-    offsets[n + 1] = offsets[n] + round_up(segments[n].candidates, kPanel);
-    queries += segments[n].queries;
-  }
-  const int64_t total = offsets[count], stride = round_up(p.width, kLanes<T>);
+void search_by_filter(const Problem<T>& p, const Segment* segments, int64_t count,
+                      bool force_halves) {
   Packed c{ceil_div(p.width, 2)};
+  const int64_t stride = round_up(p.width, kLanes<T>);
+  const Buffer<T> centers(count * stride);
+  const Buffer<Graph<T>> graphs(count);
+  int64_t total = 0, queries = 0;
+  for (int64_t n = 0; n < count; ++n) {
+    graphs[n] = {segments[n], &c, total, round_up(segments[n].candidates, 64),
+                 centers + n * stride};
+    total += graphs[n].padded, queries += graphs[n].queries;
+  }
   c.panels.reserve(total * c.pairs), c.scale.reserve(total), c.low.reserve(total),
       c.gap.reserve(total);
-  const Buffer<T> centers(count * stride);
   parallel_for(count,
-               [&](int64_t n) { Quantizer<T>::find_center(p, segments[n], centers + n * stride); });
-
+               [&](int64_t n) { Quantizer<T>::find_center(p, graphs[n], centers + n * stride); });
   constexpr int64_t kPiece = 512;
-  const auto padded = [&](int64_t n) { return offsets[n + 1] - offsets[n]; };
   for_pieces<Buffer<int32_t>>(
-      count, [&](int64_t n) { return ceil_div(padded(n), kPiece); },
+      count, [&](int64_t n) { return ceil_div(graphs[n].padded, kPiece); },
       [&](Buffer<int32_t>& scratch, int64_t n, int64_t piece) {
-        pack<T>(p, segments[n], centers + n * stride, piece * kPiece,
-                min(padded(n), (piece + 1) * kPiece), offsets[n], c, scratch);
+        const Graph<T>& g = graphs[n];
+        pack(p, g, g.center, piece * kPiece, min(g.padded, (piece + 1) * kPiece), g.offset, c,
+             scratch);
       });
 
+  for (int64_t n = 0; n < count; ++n)
+    if (halves(p, graphs[n], force_halves)) search_by_halves(p, graphs[n]);
   // Enough queries to pay for fetching each chunk, and few enough that their lists stay in cache.
   const int64_t most =
       min<int64_t>(min<int64_t>(96, 4096 / p.k + 1), ceil_div(queries, thread_count()));
   const int64_t block = round_up(most, kRows);
-  for_pieces<Searcher<T>>(
-      count, [&](int64_t n) { return ceil_div(segments[n].queries, block); },
-      [&](Searcher<T>& searcher, int64_t n, int64_t piece) {
-        const Segment& s = segments[n];
-        searcher.search(p, c, s, offsets[n], centers + n * stride, s.first_query + piece * block,
-                        min(block, s.queries - piece * block));
+  for_pieces<Worker<T>>(
+      count,
+      [&](int64_t n) {
+        return halves(p, graphs[n], force_halves) ? 0 : ceil_div(graphs[n].queries, block);
+      },
+      [&](Worker<T>& worker, int64_t n, int64_t piece) {
+        const Graph<T>& g = graphs[n];
+        search_block(p, g, worker, g.first_query + piece * block,
+                     min(block, g.queries - piece * block));
       });
 }
 
-template void search_by_filter(const Problem<float>&, const Segment*, int64_t);
-template void search_by_filter(const Problem<double>&, const Segment*, int64_t);
+template void search_by_filter(const Problem<float>&, const Segment*, int64_t, bool);
+template void search_by_filter(const Problem<double>&, const Segment*, int64_t, bool);
 
 }  // namespace fg::FG_ISA

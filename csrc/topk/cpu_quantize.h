@@ -48,7 +48,7 @@ class Quantizer {
 
   Quantizer(const Problem<T>& p, const T* center) : p_(p), center_(center) {
     constexpr float kRounding = 0x1p-24f;
-    const float root = __builtin_sqrtf(p.width), sum_error = (p.width / W + 10) * kRounding;
+    const float root = __builtin_sqrtf(p.width), sum_error = (p.width / W + 12) * kRounding;
     length_ = (32767 - root) / (1 + sum_error);
     const float moved = root / (2 * length_);
     relative_ = 1.01f * (2 * moved + moved * moved) / 2 + 4 * sum_error;

@@ -253,8 +253,7 @@ void search_by_tree(const Problem<T>& p, const Segment* segments, int64_t count)
       [&](BestLists<T>& lists, int64_t n, int64_t piece) {
         const Segment& s = segments[n];
         // Points that search themselves go in the tree's order, and find their leaves in cache.
-        const bool same =
-            p.query == p.base && s.first_query == s.first && s.queries == s.candidates;
+        const bool same = p.searches_itself(s);
         for (int64_t j = piece * kBlock; j < min(s.queries, (piece + 1) * kBlock); ++j) {
           const int64_t i = same ? trees[n].ids[j] : s.first_query + j;
           lists.reset(1, p.wanted(s));

@@ -23,13 +23,13 @@ def dense_costs(query, base, metric):
 
 
 def each_search(backend):
-    """Forces each of the CPU's searches in turn: direct, filter, tree, and last the usual choice."""
+    """Forces each CPU search in turn: direct, filter, tree, halves, and then its own."""
     if backend.name not in backends.CPU_BACKENDS:
         yield
         return
     kernels = backends.load(backend.name)
     try:
-        for kernels.search in (1, 2, 3, 0):  # noqa: B020
+        for kernels.search in (1, 2, 3, 4, 0):  # noqa: B020
             yield
     finally:
         kernels.search = 0

@@ -1,0 +1,43 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fastgraph.linear import linear, linear_each, linear_sum
+from tests.compare import assert_matches_reference
+
+pytestmark = pytest.mark.usefixtures("unwritten_is_nan")
+
+LAYOUTS = [
+    lambda x: x,
+    lambda x: x.T.contiguous().T,
+    lambda x: x.repeat_interleave(2, 1)[:, ::2],
+    lambda x: x[:1].expand_as(x),
+]
+
+
+@pytest.mark.parametrize(
+    ("rows", "inputs", "outputs"),
+    [(1, 700, 70), (20_001, 17, 5), (3000, 64, 50), (101, 300, 530), (0, 3, 4), (5, 0, 4)],
+)
+def test_linear(backend, rows, inputs, outputs):
+    for dtype in (torch.float32, torch.float64):
+        shapes = [(rows, inputs), (outputs, inputs), (outputs,)]
+        assert_matches_reference(backend, linear, *(torch.randn(s, dtype=dtype) for s in shapes))
+
+
+@given(*[st.integers(1, 80)] * 3, *[st.sampled_from(LAYOUTS)] * 2)
+def test_sums_and_fans_in_any_layout(backend, rows, inputs, outputs, lay_x, lay_weight):
+    def call(xs, weights, bias):
+        xs, weights = [lay_x(x) for x in xs], [lay_weight(w) for w in weights]
+        return linear_sum(xs, weights, bias), *linear_each(xs[0], weights, bias)
+
+    shapes = [(3, rows, inputs), (3, outputs, inputs), (outputs,)]
+    assert_matches_reference(backend, call, *(torch.randn(shape) for shape in shapes))
+
+
+def test_bad_input():
+    with pytest.raises(ValueError, match=r"x must have shape \[2, 4\], got \[2, 3\]"):
+        linear(torch.ones(2, 3), torch.ones(5, 4))
+    with pytest.raises(ValueError, match=r"x must be torch\.float32"):
+        linear(torch.ones(2, 4).double(), torch.ones(5, 4))
