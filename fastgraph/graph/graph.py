@@ -55,9 +55,7 @@ class Graph:
         sources = check_count(op, "the number of nodes", size[0])
         targets = check_count(op, "the number of nodes", size[1])
         check_count(op, "the number of edges", edge_index.shape[1])
-        source, target = (
-            edge_index if edge_index.dtype == torch.int64 else edge_index.long()
-        ).unbind()
+        source, target = edge_index.long().unbind()
         self._build(source, target, (sources, targets), op, both)
 
     def _build(

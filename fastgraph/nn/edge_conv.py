@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..backends import use_reference
-from ..checks import check_count, check_floats, check_option, is_eager, is_known
+from ..checks import MAX_SIZE, check_count, check_floats, check_option, is_eager, is_known
 from ..graph import GraphLike
 from ..neighbors import nearest
 from ..topk.op import owners
@@ -28,6 +28,7 @@ def _without_dead_slots(source: Tensor, target: Tensor, live: Tensor) -> tuple[T
     kept = live.nonzero().squeeze(1)
     if not eager:
         torch._check(kept.shape[0] >= 2)
+        torch._check(kept.shape[0] <= MAX_SIZE)  # torch's own bound can overflow ONNX's int64
     return source.index_select(0, kept), target.index_select(0, kept)
 
 

@@ -102,8 +102,8 @@ class GCNConv(Layer):
             return adjacency_of(graph, x, weight)
         matrix = self._normalize(x, graph, weight, sparse=inputs.values is not None)
         if self.cached and not (exporting() or torch._C._are_functorch_transforms_active()):
-            factors = [f if f is None else reusable_copy(f) for f in matrix.factors]
-            self._cache = graph.snapshot(), (matrix.skip_loops, *factors)
+            copies = [f if f is None else reusable_copy(f) for f in matrix.factors]
+            self._cache = graph.snapshot(), (matrix.skip_loops, *copies)
         return matrix
 
     def _apply(self, *args: Any, **kwargs: Any) -> "GCNConv":

@@ -109,13 +109,17 @@ class Layer(torch.nn.Module):
         else:
             first = second = node_features(op, x, edges)
             lead = None if first is x else x.shape[:2]
-        turn = -1 if self.reverse else 1
-        known = edges.size[::turn] if isinstance(edges, Graph) else None
+        reverse = self.reverse
+        known = _turned(edges.size, reverse) if isinstance(edges, Graph) else None
         if isinstance(edges, Tensor) and is_sparse(edges):
             edges, values, known = self._unpack(op, edges)
         nodes = _count_nodes(op, first, second, size, known)
-        graph = as_graph(op, edges, nodes[::turn], first)
-        return Inputs(first, second, graph.t() if turn < 0 else graph, values, lead)
+        graph = as_graph(op, edges, _turned(nodes, reverse), first)
+        return Inputs(first, second, graph.t() if reverse else graph, values, lead)
+
+
+def _turned(size: tuple[int, int], reverse: bool) -> tuple[int, int]:
+    return (size[1], size[0]) if reverse else size
 
 
 def _pair(op: str, x: Sequence[Any]) -> tuple[Tensor, Tensor | None]:

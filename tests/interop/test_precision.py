@@ -8,12 +8,12 @@ import torch_geometric.nn as pyg
 
 import fastgraph as fg
 from tests.compare import assert_close, on_reference
-from tests.interop.zoo import MODELS, WIDTH, example, mlp, outputs_and_gradients
+from tests.interop.zoo import MODELS, WIDTH, WITHOUT_NORM, example, mlp, outputs_and_gradients
 
 HALVES = [torch.float16, torch.bfloat16]
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", WITHOUT_NORM)
 @pytest.mark.parametrize("dtype", [*HALVES, torch.float32, torch.float64], ids=str)
 def test_every_type_agrees_with_float64(backend, name, dtype):
     model = MODELS[name]().to(backend.device, dtype)
@@ -27,7 +27,7 @@ def test_every_type_agrees_with_float64(backend, name, dtype):
         assert_close(a, b)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", WITHOUT_NORM)
 @pytest.mark.parametrize("dtype", HALVES, ids=str)
 def test_autocast(backend, name, dtype):
     model, inputs = MODELS[name]().to(backend.device), example(device=backend.device)

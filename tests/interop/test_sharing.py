@@ -11,7 +11,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 import fastgraph as fg
-from tests.interop.zoo import MODELS, WIDTH, example, outputs_and_gradients
+from tests.interop.zoo import MODELS, WIDTH, WITHOUT_NORM, example, outputs_and_gradients
 
 
 def repickle(value):
@@ -96,11 +96,8 @@ def test_fastgraph_imports_neither_pyg_nor_the_compiler(pytestconfig):
 
 
 @pytest.mark.usefixtures("two_threads")
-@pytest.mark.parametrize(
-    "name", [name for name in MODELS if name not in ("edge-knn", "dynamic-norm")]
-)
+@pytest.mark.parametrize("name", WITHOUT_NORM)
 def test_the_thread_count_changes_no_bit(name):
-    """Left out are the models with torch's batch norm, which makes no such promise."""
     if fg.backend() == "reference":
         pytest.skip("only the kernels promise this")
     model, inputs = MODELS[name](), example(2000, 20_000)

@@ -76,6 +76,9 @@ MODELS = {
     ),
 }
 
+# torch's batch norm magnifies half precision's rounding, and its bits depend on the thread count.
+WITHOUT_NORM = [name for name in MODELS if name not in ("edge-knn", "dynamic-norm")]
+
 
 def example(nodes=9, edges=23, device="cpu", dtype=torch.float32):
     x, weight = torch.randn(nodes, WIDTH), torch.rand(edges) + 0.5
