@@ -51,7 +51,7 @@ def _candidates(
 
 @triton.jit
 def _scores(
-    query: tl.tensor, base: tl.tensor, row: tl.tensor, j: tl.tensor, live: tl.tensor,
+    query: tl.tensor, base: tl.tensor, row: tl.tensor, j: tl.tensor,
     WIDTH: tl.constexpr, BLOCK: tl.constexpr, DISTANCE: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
     """The direct formula. Every pair sums in one order, which gives both ends the same bits."""
@@ -60,7 +60,7 @@ def _scores(
         column = start + tl.arange(0, BLOCK)[None, None, :]
         q = tl.load(query + row[:, :, None] * WIDTH + column, column < WIDTH, 0.0).to(tl.float32)
         at = base + j[:, :, None].to(tl.int64) * WIDTH + column
-        c = tl.load(at, live[:, :, None] & (column < WIDTH), 0.0).to(tl.float32)
+        c = tl.load(at, column < WIDTH, 0.0).to(tl.float32)
         if DISTANCE:
             total = tl.fma(q - c, q - c, total)
         else:
@@ -138,8 +138,10 @@ def _select(
 
             for scored in range(0, tl.max(total), SIZE):
                 j = _candidates(first, word, before, scored + lane, SIZE)
-                live = (scored + lane < total) & (j != tl.where(skip_self != 0, row, -1))
-                found = _scores(query, base, row, j, live, WIDTH, BLOCK, DISTANCE)
+                # Idle lanes score row 0. Triton 3.6 cannot always compile a mask in its place.
+                j = tl.where(scored + lane < total, j, -1)
+                found = _scores(query, base, row, tl.maximum(j, 0), WIDTH, BLOCK, DISTANCE)
+                live = (j >= 0) & (j != tl.where(skip_self != 0, row, -1))
                 cost = _ordered(found.to(tl.int32, bitcast=True)) * (1 if DISTANCE else -1)
                 key = (cost.to(tl.int64) << 32) | j
                 live &= (tl.abs(found) < INFINITY) & (key > floor) & (key < worst)

@@ -30,10 +30,12 @@ EVERYWHERE = [
 ]
 ON_HOPPER = [
     (launches.topk, F32, 3, 16, "euclidean"),
+    (launches.topk, F32, 2, 40, "dot"),
     (launches.topk, F32, 64, 128, "cosine"),
     (launches.step, F32, 50, False),
     (launches.step, F16, 256, True),
     (launches.attention, F16, 3, 20, False, False),
+    (launches.attention, F32, 1, 7, False, False),
     (launches.attention, F32, 1, 64, True, False),
     (launches.attention, F32, 4, 1024, False, False),
     (launches.attention, F32, 1, 5000, True, False),
