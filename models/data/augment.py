@@ -1,4 +1,4 @@
-"""Changes to a window that leave its fault the same: noise, polarity and the sensor's path."""
+"""Changes to a window that leave its fault the same: noise, and the path to the sensor."""
 
 from dataclasses import dataclass
 
@@ -35,7 +35,6 @@ class Augmentation:
         curves = np.cos(np.pi * terms[:, None] * fft.rfftfreq(size) / band)
         spread = self.equaliser_db * np.sqrt(2 / terms.size)
         gain = 10 ** (rng.normal(0, spread, (paths, terms.size)) @ curves / 20)
-        gain *= rng.choice([-1, 1], (paths, 1))
         gain = np.repeat(gain.astype(np.float32), batch.lengths, axis=0)
         windows = fft.irfft(fft.rfft(batch.windows) * gain, size)
         snr = np.where(

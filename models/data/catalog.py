@@ -11,6 +11,7 @@ from models.data.formats import READERS
 from models.data.manifest import read_manifest
 from models.data.source import Source
 from models.errors import InputError, listing
+from models.storage import OPTIONS
 
 MAX_FILES = 200_000
 _PROSE = re.compile(r"(read_?me|licen[cs]e|notes?)\b", re.I)
@@ -106,6 +107,7 @@ def _class_folders(root: Path, readable: list[Path]) -> list[Source]:
         )
     classes = {source.fault for source in sources}
     for folder in sorted(root.iterdir()):
-        if folder.is_dir() and not _is_clutter(folder.name) and folder.name not in classes:
+        unused = folder.is_dir() and not _is_clutter(folder.name) and folder.name not in classes
+        if unused and not any(folder.rglob(OPTIONS)):  # runs may be kept beside the classes
             raise InputError(f"{folder}: this class folder has no recordings ({listing(READERS)})")
     return sources

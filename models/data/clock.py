@@ -11,7 +11,7 @@ _TIME = r"t|time|times|time ?stamp|date ?time|elapsed( time)?|seconds|secs?|zeit
 _INDEX = r"index|idx|row|unnamed 0|sample (no|number|index)"
 _UNITS = {"s": 1.0, "sec": 1.0, "seconds": 1.0, "ms": 1e-3, "us": 1e-6, "μs": 1e-6, "ns": 1e-9}
 _NAMED = re.compile(rf"(?:{_TIME}|(?P<index>{_INDEX}))(?: (?:in )?(?P<unit>{'|'.join(_UNITS)}))?")
-MIN_RATE = 100.0  # a column with no unit that implies less is not in seconds
+MIN_RATE = 250.0  # a column with no unit that implies less is not in seconds
 
 
 def plain_name(name: str) -> str:

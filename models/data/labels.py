@@ -58,6 +58,15 @@ class Labels:
             found["severity"] = NO_SEVERITY if known == {NO_SEVERITY} else ""
         return tuple(found.values())
 
+    def notes(self, sources: Sequence[Source]) -> list[str]:
+        """Name the recordings that a task must do without."""
+        rows = [(source.path, self.of(source)) for source in sources]
+        return [
+            f"no {task} is given, so that task leaves out: {listing(paths, 3)}"
+            for column, task in enumerate(self.tasks)
+            if (paths := [path for path, labels in rows if not labels[column]])
+        ]
+
     def encode(self, rows: Sequence[tuple[str, ...]]) -> np.ndarray:
         """[rows, tasks]: indices into `names`, and -1 for a missing or unknown label."""
         index = [{name: i for i, name in enumerate(self.names[task])} for task in self.tasks]

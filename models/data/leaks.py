@@ -1,5 +1,6 @@
 """Find recordings that share data, whether as one file, a copy or an excerpt."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -7,6 +8,9 @@ import numpy as np
 from models.data.recording import Recording
 from models.data.segment import Segment
 from models.errors import InputError, listing
+
+MIN_OVERLAP = 0.1  # of the shorter recording
+_COPIES, _SAME_FILE, _OVERLAPPING = "copies", "one file", "overlapping in their samples"
 
 
 def check_leaks(kind: str, parts: dict[str, list[Segment]]) -> list[str]:
@@ -40,9 +44,6 @@ def check_leaks(kind: str, parts: dict[str, list[Segment]]) -> list[str]:
     return [f"repeated data: {listing(repeats, 3)}"] if repeats else []
 
 
-_COPIES, _SAME_FILE, _OVERLAPPING = "copies", "one file", "overlapping in their samples"
-
-
 def _related(recordings: list[Recording]) -> Iterator[tuple[Recording, Recording, str]]:
     by_digest: dict[str, Recording] = {}
     by_path: dict[object, Recording] = {}
@@ -58,5 +59,9 @@ def _related(recordings: list[Recording]) -> Iterator[tuple[Recording, Recording
     owners = np.repeat(np.arange(len(distinct)), [recording.marks.size for recording in distinct])
     order = np.argsort(marks, kind="stable")
     shared = np.flatnonzero(marks[order][1:] == marks[order][:-1])
-    for a, b in sorted(set(zip(owners[order][shared], owners[order][shared + 1], strict=True))):
-        yield distinct[a], distinct[b], _OVERLAPPING
+    pairs = Counter(zip(owners[order][shared], owners[order][shared + 1], strict=True))
+    for (i, j), count in sorted(pairs.items()):
+        a, b = distinct[i], distinct[j]
+        enough = count >= MIN_OVERLAP * min(a.marks.size, b.marks.size)
+        if enough and a.source.fault == b.source.fault:  # under two labels it flatters no one
+            yield a, b, _OVERLAPPING

@@ -144,7 +144,10 @@ def _by_group(
 ) -> None:
     """Hold out whole files, conditions or parts."""
     kind = split.kind
-    class_of = _fault if kind == "part" else _class
+    # Where each severity is one part, as on CWRU, holding out a part holds out a severity.
+    graded = _by_class(r for r in recordings if r.source.severity)
+    one_each = any(len({r.source.part for r in members}) == 1 for members in graded)
+    class_of = _fault if kind == "part" and one_each else _class
 
     def group_of(recording: Recording) -> str:
         return recording.name if kind == "file" else getattr(recording.source, kind)
@@ -170,7 +173,7 @@ def _by_group(
     split.validation += [whole(r) for r in rest if group_of(r) in validated]
     covered = {class_of(segment.recording) for segment in split.validation}
     for recording in (r for r in rest if group_of(r) not in validated):
-        if class_of(recording) in covered or not _can_cut(recording, window):
+        if class_of(recording) in covered or recording.signal.size < 2 * window:
             split.train.append(whole(recording))
         else:
             _cut(recording, window, [split.train, split.validation])

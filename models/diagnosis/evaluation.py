@@ -42,6 +42,7 @@ def evaluate(
         notes.append(f"{seen} of these {len(recordings)} recordings were used in training")
 
     labels = model.labels
+    notes += labels.notes([recording.source for recording in recordings])
     truth = [labels.of(recording.source) for recording in recordings]
     for task, given in zip(labels.tasks, zip(*truth, strict=True), strict=True):
         unknown = sorted(set(given) - {"", *labels.names[task]})

@@ -47,6 +47,7 @@ class Verdict:
             "warnings": self.warnings,
             "channel": self.recording.channel,
             "sample_rate": self.recording.sample_rate,
+            "rpm": self.recording.rpm,
             "notes": self.recording.notes,
             "synthetic": self.synthetic,
         }

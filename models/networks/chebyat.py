@@ -29,7 +29,7 @@ class ChebyAT(Network):
             batch=128,
             weight_decay=0.01,
             anneal=True,
-            budget=160_000,
+            budget=96_000,
             overlap=0.5,
             augmentation=Augmentation(),
         ),

@@ -66,13 +66,14 @@ class MTAGCN(Network):
     recipes: ClassVar[dict[str, Recipe]] = {
         "default": Recipe(
             "adam",
-            3e-3,
+            6e-3,
             batch=32,
             weight_decay=0.01,
             anneal=True,
             budget=64_000,
             overlap=0.5,
-            augmentation=Augmentation(),
+            # With one window of context, stronger changes blur severities on clean signals.
+            augmentation=Augmentation(noisy_share=0.25, snr_db=(10, 30), equaliser_db=0),
         ),
         "paper": Recipe(
             "adam",

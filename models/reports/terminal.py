@@ -98,7 +98,7 @@ def show_result(record: dict[str, Any], run: Path) -> None:
 
 def show_verdict(verdict: Verdict) -> None:
     _line(
-        f"{verdict.file}: {'UNFAMILIAR, nearest to ' if verdict.unfamiliar else ''}"
+        f"{verdict.file}: {'UNFAMILIAR, best guess ' if verdict.unfamiliar else ''}"
         f"{' / '.join(verdict.labels.values())}, confidence {wording.percent(verdict.confidence)}, "
         f"{verdict.agreement:.0%} of {len(verdict.probabilities)} windows agree"
     )

@@ -14,6 +14,7 @@ from models.reports.indicators import amplitude_spectrum, envelope_spectrum, rms
 from models.reports.page import colour, figure, render, side_legend
 
 POINTS = 600  # per curve, however long the recording
+CLOSE_UP = 2048  # samples
 HARMONICS = 3
 CLASSES_SHOWN = 5
 
@@ -45,6 +46,7 @@ class VerdictPage:
                 "Verdict over time": small(partial(self._timeline, verdict)),
                 "RMS and kurtosis": small(partial(_levels, recording)),
             },
+            "close_up": wide(partial(_close_up, recording), height=1.7),
             "envelope": wide(partial(_envelope, recording, marks), height=2.6),
         }
 
@@ -65,6 +67,7 @@ class VerdictPage:
         starts = np.linspace(0, len(chances), min(len(chances), POINTS) + 1, dtype=int)
         means = np.add.reduceat(chances, starts[:-1]) / np.diff(starts)[:, None]
         shown = np.argsort(-chances.mean(axis=0))[:CLASSES_SHOWN]
+        shown = shown[means.max(axis=0)[shown] >= min(0.02, means[:, shown[0]].max())]
         heights = np.vstack([means, means[-1]])[:, shown].T
         colours = [colour(index) for index in shown]
         areas = axes.stackplot(starts * step, heights, step="post", colors=colours)
@@ -94,6 +97,12 @@ def _waveform(recording: Recording, axes: Axes) -> None:
     axes.fill_between(
         times, stretches.min(axis=1), stretches.max(axis=1), color="C0", linewidth=0.5
     )
+    axes.set(xlabel=_time_unit(recording), ylabel="amplitude", xmargin=0)
+
+
+def _close_up(recording: Recording, axes: Axes) -> None:
+    start = recording.signal[:CLOSE_UP]
+    axes.plot(np.arange(start.size) / (recording.sample_rate or 1), start, linewidth=0.6)
     axes.set(xlabel=_time_unit(recording), ylabel="amplitude", xmargin=0)
 
 

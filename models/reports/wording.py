@@ -88,8 +88,8 @@ def task_tables(metrics: dict[str, Any]) -> dict[str, Table]:
             ["Class", "Precision", "Recall", "F1", "AUC", "Windows"],
             [
                 *(row(name, of, of["windows"]) for name, of in scores["classes"].items()),
-                row("(macro average)", scores, scores["windows"]),
-                row("(weighted average)", scores["weighted"], scores["windows"]),
+                row("(macro)", scores, scores["windows"]),
+                row("(weighted)", scores["weighted"], scores["windows"]),
             ],
         )
         for task, scores in metrics.items()

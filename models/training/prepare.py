@@ -115,4 +115,5 @@ def prepare(options: Options, recipe: Recipe) -> Prepared:
     }
     labels = learn_labels(sources, tuple(filter(tasks.get, tasks)), options.healthy)
     stride = options.stride or round(window * (1 - recipe.overlap))
-    return Prepared(layout, recordings, preprocessing, split, labels, stride, notes + split.notes)
+    notes += split.notes + labels.notes([recording.source for recording in recordings])
+    return Prepared(layout, recordings, preprocessing, split, labels, stride, notes)

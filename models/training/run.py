@@ -46,6 +46,7 @@ def train(options: Options) -> dict[str, Any] | None:
         data = prepare(options, recipe)
         if data.fingerprint != team.from_leader(data.fingerprint):
             raise InputError(f"{options.data}: differs from the data that rank 0 read")
+        stop = held.enter_context(_polite_stop())
         run = held.enter_context(claim_folder(options)) if team.leads else None
         model = _new_model(options, data, recipe.settings)
         epochs = options.epochs or recipe.epochs or (SYNTHETIC_EPOCHS if model.synthetic else None)
@@ -66,14 +67,13 @@ def train(options: Options) -> dict[str, Any] | None:
         }
         if run:
             terminal.show_plan(record, run)
-        with _polite_stop() as stop:
-            _run_epochs(trainer, history, run, stop)
-            if not run:
-                return None
-            if not history:  # stopped within the first epoch
-                trainer.validate()
-                save_model(model, run)
-            record = finish(run, data, record, str(team.device))
+        _run_epochs(trainer, history, run, stop)
+        if not run:
+            return None
+        if not history:  # stopped within the first epoch
+            trainer.validate()
+            save_model(model, run)
+        record = finish(run, data, record, str(team.device))
         terminal.show_result(record, run)
         return record
 
@@ -90,13 +90,14 @@ def _finished(options: Options) -> dict[str, Any] | None:
 
 def _new_model(options: Options, data: Prepared, settings: dict[str, Any]) -> Model:
     torch.manual_seed(options.seed)
+    named = {recording.source.channel or options.channel for recording in data.recordings}
     return Model(
         options.model,
         settings | options.settings,
         data.labels,
         data.preprocessing,
         fit_familiarity(data.split.train, data.preprocessing),
-        options.channel,
+        named.pop() if len(named) == 1 else options.channel,
         synthetic=options.data is None,
         trained_on=sorted({segment.recording.digest for segment in data.split.train}),
     )

@@ -76,7 +76,8 @@ def test_unfamiliar_recordings_get_no_confidence(model, tmp_path, signal, rate, 
     assert verdict.confidence == 1 / 3
 
 
-def test_a_run_remembers_its_channel_and_rates(tmp_path, capsys):
+@pytest.mark.parametrize("named_in_manifest", [False, True])
+def test_a_run_remembers_its_channel_and_rates(tmp_path, capsys, named_in_manifest):
     def save(path, fault, seed):
         path.parent.mkdir(parents=True, exist_ok=True)
         signal = resample_poly(vibration(fault, seed=[seed, len(fault)]), 2, 1)
@@ -85,7 +86,14 @@ def test_a_run_remembers_its_channel_and_rates(tmp_path, capsys):
     for fault in ("healthy", "outer"):
         save(tmp_path / "data" / fault / "a.csv", fault, 0)
     save(tmp_path / "new.csv", "outer", 1)
-    flags = ["--channel", "y", "--sample-rate", 2 * RATE, "--resample", RATE, "--epochs", 3, *QUICK]
+    flags = ["--resample", RATE, "--epochs", 2, *QUICK]
+    if named_in_manifest:
+        rows = [f"{fault}/a.csv,{fault},y,{2 * RATE}" for fault in ("healthy", "outer")]
+        (tmp_path / "data/manifest.csv").write_text(
+            "\n".join(["file,fault,channel,sample_rate", *rows])
+        )
+    else:
+        flags += ["--channel", "y", "--sample-rate", 2 * RATE]
     assert command("train", "--data", tmp_path / "data", "--out", tmp_path / "run", *flags) == 0
     (row,), notes = answer(capsys, "predict", tmp_path / "run", tmp_path / "new.csv")
     assert (row["fault"], row["severity"], row["channel"]) == ("outer", None, "y")
@@ -115,6 +123,7 @@ def test_evaluate_matches_labels_by_name(run, rig, tmp_path, capsys):
     manifest.write_text("\n".join(["file,fault", *rows]))
     scores, notes = answer(capsys, "evaluate", run, "--data", manifest)
     assert list(scores) == ["fault", "joint"] and "never saw the fault cage" in notes
+    assert "no severity is given" in notes
     assert 0.45 < scores["joint"]["accuracy"] <= 0.5
     manifest.write_text(f"file,fault\n{rows[1]}")
     assert command("evaluate", run, "--data", manifest) == 1

@@ -102,6 +102,14 @@ def test_holding_out_a_size_scores_the_fault_alone():
     assert "no test data for: ok" in result.notes
 
 
+def test_severity_is_kept_where_each_has_several_parts():
+    parts = [
+        recording(f, seed=n, severity=str(n // 2), part=f"{f}{n}") for f in "ab" for n in range(4)
+    ]
+    result = split(parts, "part")
+    assert result.scores_severity and result.test_on == ["a1", "a3", "b1", "b3"]
+
+
 @pytest.mark.parametrize(
     ("recordings", "kind", "test_on", "cause"),
     [
