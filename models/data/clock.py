@@ -11,6 +11,7 @@ _TIME = r"t|time|times|time ?stamp|date ?time|elapsed( time)?|seconds|secs?|zeit
 _INDEX = r"index|idx|row|unnamed 0|sample (no|number|index)"
 _UNITS = {"s": 1.0, "sec": 1.0, "seconds": 1.0, "ms": 1e-3, "us": 1e-6, "μs": 1e-6, "ns": 1e-9}
 _NAMED = re.compile(rf"(?:{_TIME}|(?P<index>{_INDEX}))(?: (?:in )?(?P<unit>{'|'.join(_UNITS)}))?")
+_JUDGED = 2**18  # values that are enough to tell a clock from a signal
 MIN_RATE = 250.0  # a column with no unit that implies less is not in seconds
 
 
@@ -27,7 +28,8 @@ def is_clock(column: Column) -> bool:
     """Named like a clock, or nearly always rising, which no vibration is."""
     if is_named_clock(column):
         return True
-    later, earlier = column.values[1:], column.values[:-1]
+    start = column.values[:_JUDGED]
+    later, earlier = start[1:], start[:-1]
     return bool(np.count_nonzero(later > earlier) > 20 * (np.count_nonzero(later < earlier) + 1))
 
 
@@ -37,31 +39,31 @@ def clock_rate(column: Column) -> float | None:
         raise InputError(column.flaw)
     times = column.values.astype(float, copy=False)
     steps = np.diff(times)
-    ticks = np.flatnonzero(steps > 0)  # a clock written with few digits repeats its values
-    _check_even(column.name, times, steps, steps[ticks])
+    ticks = steps > 0  # a clock written with few digits repeats its values
+    _check_even(column.name, times, steps, steps if ticks.all() else steps[ticks])
     named = _NAMED.fullmatch(plain_name(column.name))
-    if ticks.size < 2 or (named and named["index"]):
+    if np.count_nonzero(ticks) < 2 or (named and named["index"]):
         return None
     unit = named["unit"] if named else None
-    count = ticks[-1] - ticks[0]
-    rate = count / (times[ticks[-1] + 1] - times[ticks[0] + 1]) / _UNITS[unit or "s"]
+    first, last = ticks.argmax() + 1, ticks.size - ticks[::-1].argmax()
+    count = last - first
+    rate = count / (times[last] - times[first]) / _UNITS[unit or "s"]
     if not unit and rate < MIN_RATE:
         return None
     # The roundest rate that the column cannot tell from the measured one.
-    jitter = min(1.0, np.ptp(steps) / steps.mean())  # in samples
+    jitter = min(1.0, np.ptp(steps[:_JUDGED]) * count / (times[last] - times[first]))  # in samples
     doubt = rate * (2 * jitter / count + 1e-9)
     rounded = (float(f"{rate:.{digits}g}") for digits in range(1, 18))
     return next(value for value in rounded if abs(value - rate) <= doubt)
 
 
 def _check_even(name: str, times: np.ndarray, steps: np.ndarray, forward: np.ndarray) -> None:
-    uneven = ~(steps >= 0)
+    longest = np.inf
     if forward.size:
-        median, usual = np.quantile(forward[:: forward.size // 100_000 + 1], [0.5, 0.99])
+        median, usual = np.quantile(forward[:: forward.size // 20_000 + 1], [0.5, 0.99])
         # Rounding alone can double a step, but then it does so often.
-        uneven |= steps > 1.5 * usual
-        if forward.size == steps.size:
-            uneven |= steps > 2.5 * median
+        longest = min(1.5 * usual, 2.5 * median if forward.size == steps.size else np.inf)
+    uneven = ~((steps >= 0) & (steps <= longest))
     if uneven.any():
         at = int(uneven.argmax())
         raise InputError(

@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -21,7 +22,7 @@ _MARK_LENGTH = 32
 
 @dataclass
 class Recording:
-    """A float32 signal. Preprocessing replaces `signal`; the rest describes the file as read."""
+    """A float32 signal, with the rate and channel of the file that it was read from."""
 
     source: Source
     signal: np.ndarray
@@ -29,12 +30,19 @@ class Recording:
     rpm: float | None = None
     channel: str = "0"
     notes: list[str] = field(default_factory=list)
-    digest: str = field(init=False)
-    marks: np.ndarray = field(init=False)
 
-    def __post_init__(self) -> None:
-        self.digest = hashlib.sha256(self.signal.data).hexdigest()[:32]
-        self.marks = _marks(self.signal)
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.signal.data).hexdigest()[:32]
+
+    @cached_property
+    def marks(self) -> np.ndarray:
+        return _marks(self.signal)
+
+    def replace_signal(self, signal: np.ndarray) -> None:
+        """Swap in the preprocessed signal. The digest and marks stay those of the file as read."""
+        _ = self.digest, self.marks
+        self.signal = signal
 
     @property
     def name(self) -> str:
@@ -96,21 +104,22 @@ def _checked_signal(column: Column) -> np.ndarray:
     if column.flaw:
         raise InputError(column.flaw)
     values, where = column.values, f"channel {column.name}"
-    low, high = float(values.min()), float(values.max())
+    with np.errstate(over="ignore"):
+        signal = np.ascontiguousarray(values, dtype=np.float32)
+    # A flat run covers a whole block of half its length, so only such blocks need a closer look.
+    starts = np.arange(0, signal.size, FLAT_RUN // 2)
+    lows, highs = np.minimum.reduceat(signal, starts), np.maximum.reduceat(signal, starts)
+    low, high = float(lows.min()), float(highs.max())
     if not math.isfinite(low + high):
-        bad = np.flatnonzero(~np.isfinite(values))
+        bad = np.flatnonzero(~np.isfinite(signal))
         raise InputError(
             f"{where} has {bad.size} missing, NaN or infinite values, first at sample {bad[0] + 1}"
         )
     if max(-low, high) > MAX_AMPLITUDE:
         raise InputError(f"{where} reaches {max(-low, high):g}, which is an overload marker")
-    signal = np.ascontiguousarray(values, dtype=np.float32)
-    if signal.min() == signal.max():
+    if low == high:
         raise InputError(f"{where} is constant at {low:g}; is the sensor dead or unplugged?")
-    # A flat run covers a whole block of half its length, so only such blocks need a closer look.
-    block = FLAT_RUN // 2
-    blocks = signal[: signal.size // block * block].reshape(-1, block)
-    if (blocks.min(axis=1) == blocks.max(axis=1)).any():
+    if (lows == highs).any():
         edges = np.flatnonzero(np.r_[True, signal[1:] != signal[:-1], True])
         longest = int(np.diff(edges).argmax())
         if (length := edges[longest + 1] - edges[longest]) >= FLAT_RUN:

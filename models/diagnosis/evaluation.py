@@ -32,7 +32,7 @@ def evaluate(
 
     unfamiliar = []
     for recording in recordings:
-        recording.signal = model.preprocessing.apply(recording)
+        recording.replace_signal(model.preprocessing.apply(recording))
         if objections := model.objections(recording, recording.signal):
             unfamiliar.append(f"{recording.name} ({objections[-1]})")
     if unfamiliar:

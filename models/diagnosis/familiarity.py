@@ -8,7 +8,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.signal import welch
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy.fft import rfft
+from scipy.signal import get_window
 from scipy.spatial.distance import cdist
 
 from models.data.preprocess import Preprocessing
@@ -25,9 +27,13 @@ LEVEL_MARGIN_DB = 20.0
 def profiles(signals: list[np.ndarray], preprocessing: Preprocessing) -> np.ndarray:
     """[stretches, 1 + bands]: each stretch's level, then its bands around their mean, in dB."""
     size = min(256, preprocessing.window // 2)
+    taper = get_window("hann", size).astype(np.float32)
     rows = []
     for batch in in_order(signals, preprocessing.window, WINDOWS_PER_PROFILE, WINDOWS_PER_PROFILE):
-        power = welch(batch.windows, nperseg=size)[1].mean(axis=0, dtype=float) + 1e-40
+        # Welch's method, in a fraction of the time that scipy.signal.welch takes.
+        frames = sliding_window_view(batch.windows, size, axis=1)[:, :: size - size // 2]
+        spectra = rfft((frames - frames.mean(axis=2, keepdims=True)) * taper)
+        power = np.square(np.abs(spectra), dtype=float).mean(axis=(0, 1)) + 1e-40
         power = power[1 : max(2, int(0.94 * preprocessing.band * size)) + 1]
         bands = np.array([band.mean() for band in np.array_split(power, min(BANDS, power.size))])
         shape = 10 * np.log10(bands / bands.mean() + 1e-3)  # the floor hides the recorder's noise

@@ -14,13 +14,14 @@ from models.data.labels import Labels
 from models.data.preprocess import Preprocessing, same_rate
 from models.data.recording import Recording, load_recording
 from models.data.source import Source
-from models.data.windows import in_order
+from models.data.windows import Batch, in_order
 from models.diagnosis.familiarity import Familiarity
+from models.diagnosis.workers import side_by_side
 from models.errors import InputError
 from models.networks import network_class
 from models.networks.base import Network
 
-BATCH_SAMPLES = 2**15  # per window of context; small enough for activations to stay in cache
+BATCH_SAMPLES = 2**16  # enough to hide Python's share of the work
 
 
 class Scored(NamedTuple):
@@ -83,7 +84,6 @@ class Model:
                 found.append(f"it was sampled at {own:g} Hz, slower than the run's {needed:g} Hz")
         return found
 
-    @torch.inference_mode()
     def score(
         self, signals: Sequence[np.ndarray], snr_db: float | None = None, features: bool = False
     ) -> Scored:
@@ -91,16 +91,26 @@ class Model:
         self.network.eval()
         rng = np.random.default_rng(0)
         window, context = self.preprocessing.window, self.network.context
-        size = max(1, BATCH_SAMPLES // window) * (context if self.device.type == "cpu" else 32)
-        pieces = []
-        for batch in in_order(signals, window, context, size):
-            windows = batch.windows
+        on_cpu = self.device.type == "cpu"
+        size = BATCH_SAMPLES // window * (1 if on_cpu and context == 1 else 4)
+
+        def noisy(batch: Batch) -> Batch:
             if snr_db is not None:
-                windows = add_noise(windows, snr_db, self.preprocessing.band, rng)
-            inputs = (torch.from_numpy(x).to(self.device) for x in (windows, batch.lengths))
+                batch.windows = add_noise(batch.windows, snr_db, self.preprocessing.band, rng)
+            return batch
+
+        @torch.inference_mode()
+        def run(batch: Batch) -> Scored:
+            inputs = (torch.from_numpy(x).to(self.device) for x in (batch.windows, batch.lengths))
             output = self.network(*inputs)
-            hidden = output.features.cpu().numpy() if features else np.empty((len(windows), 0))
-            pieces.append((output.scores.cpu().numpy(), batch.owners, hidden))
+            hidden = (
+                output.features if features else output.features.new_empty(len(batch.owners), 0)
+            )
+            return Scored(output.scores.cpu().numpy(), batch.owners, hidden.cpu().numpy())
+
+        batches = map(noisy, in_order(signals, window, context, size))
+        count = round(sum(signal.size // window for signal in signals) / size)
+        pieces = side_by_side(run, batches, count if on_cpu else 1)
         return Scored(*map(np.concatenate, zip(*pieces, strict=True)))
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:

@@ -63,7 +63,8 @@ class ECA(nn.Module):
         self.conv = nn.Conv1d(1, 1, 3, padding=1, bias=False)
 
     def forward(self, means: Tensor) -> Tensor:
-        return self.conv(means.unsqueeze(1)).squeeze(1).sigmoid()
+        taps = F.pad(means, (1, 1)).unfold(1, 3, 1)  # far quicker than so small a convolution
+        return (taps * self.conv.weight.flatten()).sum(2).sigmoid()
 
 
 class SqueezeExcite(nn.Module):

@@ -98,7 +98,7 @@ def prepare(options: Options, recipe: Recipe) -> Prepared:
     window = options.window
     preprocessing = plan_preprocessing(recordings, window, options.resample, options.sample_rate)
     for recording in recordings:
-        recording.signal = preprocessing.apply(recording)
+        recording.replace_signal(preprocessing.apply(recording))
     split = split_recordings(
         recordings,
         options.split or recipe.split,

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from scipy.io import wavfile
 from scipy.signal import lfilter, resample_poly
 
@@ -53,6 +54,20 @@ def test_one_bad_file_does_not_stop_the_others(run, tmp_path, capsys):
     assert 0.8 < rows[0]["confidence"] < 1 and rows[0]["agreement"] > 0.9
     assert "shorter than one window" in rows[2]["error"]
     assert errors.splitlines() == [f"error: {row['error']}" for row in rows[1:3]]
+
+
+def test_scores_do_not_depend_on_the_threads(model):
+    signals = [vibration(fault, seconds=6) for fault in ("inner", "healthy", "outer")]
+    before, found = torch.get_num_threads(), []
+    try:
+        for threads in (1, 2):
+            torch.set_num_threads(threads)
+            found.append(model.score(signals, snr_db=10))
+            assert torch.get_num_threads() == threads
+    finally:
+        torch.set_num_threads(before)
+    np.testing.assert_array_equal(found[0].owners, found[1].owners)
+    np.testing.assert_allclose(found[0].scores, found[1].scores, atol=1e-5)
 
 
 def test_a_faster_recording_is_resampled(model, tmp_path):

@@ -10,7 +10,7 @@ from models.errors import InputError
 from tests.models.samples import load, noise
 
 SIGNAL = noise(700)
-TITLES = ["", 'Pump 3, 2" bearing\n', "Run 7\nSpeed;1800\n\n", "# exported, by the logger\n"]
+TITLES = ["", '"Pump 3, drive end\n', "Run 7\nSpeed;1800\n\n", "# exported, by the logger\n"]
 
 
 def assert_signal(path, expected=SIGNAL, **keywords):

@@ -25,6 +25,7 @@ class Layout:
     names: list[str]  # one per column
     kinds: str  # per column: n for numbers, d for other text with digits (dates), t for the rest
     fields: int  # per line, counting trailing separators
+    quoted: bool  # whether the data has quotes; if not, one in a title must not open a cell
 
 
 def find_layout(lines: list[str]) -> Layout:
@@ -41,7 +42,9 @@ def find_layout(lines: list[str]) -> Layout:
     first = next(i for i, row in enumerate(rows) if _is_data(row, kinds, decimal))
     fields = max(len(_split(line, separator)) for line in lines[first:])
     names = _names([row for row in rows[:first] if row], len(kinds))
-    return Layout(separator, decimal, first, names, kinds, fields)
+    return Layout(
+        separator, decimal, first, names, kinds, fields, any('"' in line for line in lines[first:])
+    )
 
 
 def _split(line: str, separator: str) -> list[str]:

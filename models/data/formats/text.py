@@ -1,5 +1,6 @@
 """Delimited text. `layout` looks at the opening lines, and pandas parses the file."""
 
+import csv
 import re
 import warnings
 from pathlib import Path
@@ -25,13 +26,14 @@ def read(path: Path) -> Contents:
     # Only numbers matter here, so a header in another encoding does no harm.
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         head = file.read(HEAD_CHARS)
+        line_end = "\r" if file.newlines == "\r" else None  # untold, pandas miscounts such lines
     if "\0" in head:
         raise InputError("is not UTF-8 text (a workbook, or UTF-16?); save it as CSV UTF-8")
     lines = head.split("\n", HEAD_LINES)[:HEAD_LINES]
     if max(map(len, lines)) > 32 * MAX_COLUMNS:
         raise InputError("has very long lines; save one sample per row")
     layout = find_layout(lines)
-    frame = _parse(path, layout)
+    frame = _parse(path, layout, line_end)
     frame, notes = _without_empty_rows(frame)
     columns = [
         _column(name, frame[index], kind, layout)
@@ -47,13 +49,15 @@ def _titled_rate(lines: list[str]) -> float | None:
     return None
 
 
-def _parse(path: Path, layout: Layout) -> pd.DataFrame:
-    with path.open(encoding="utf-8-sig", errors="replace") as file, warnings.catch_warnings():
+def _parse(path: Path, layout: Layout, line_end: str | None) -> pd.DataFrame:
+    with warnings.catch_warnings():
         warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # _column names the cell
-        for _ in range(layout.first_row):  # skiprows would trip on a lone quote in a title
-            file.readline()
         return pd.read_csv(
-            file,
+            path.absolute(),  # given a path, pandas can parse on several threads
+            encoding_errors="replace",
+            lineterminator=line_end,
+            skiprows=layout.first_row,
+            quoting=csv.QUOTE_MINIMAL if layout.quoted else csv.QUOTE_NONE,
             sep=layout.separator,
             decimal=layout.decimal,
             header=None,
