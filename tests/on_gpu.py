@@ -5,6 +5,7 @@ FOLDER gets each run's log, the benchmarks' figures, and `summary.json`.
 """
 
 import argparse
+import contextlib
 import json
 import os
 import shutil
@@ -23,6 +24,7 @@ from fastgraph import backends
 ROOT = Path(__file__).resolve().parent.parent
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
 CHECKS_END, ALL_END = 220, 465  # seconds from the start
+GRACE = 10  # seconds before its deadline at which a run is interrupted, to write what it has
 NOTHING_SELECTED = 5  # pytest's exit status
 
 
@@ -77,10 +79,13 @@ def execute(run, folder, deadline):
             start_new_session=True,
         )
         try:
-            code = process.wait(max(deadline - start, 0))
+            code = process.wait(max(deadline - GRACE - start, 0))
             status = "passed" if code in (0, NOTHING_SELECTED) else "FAILED"
         except subprocess.TimeoutExpired:
             status = "OUT OF TIME"
+            process.send_signal(signal.SIGINT)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(max(deadline - time.monotonic(), 0))
         finally:
             if process.poll() is None:
                 os.killpg(process.pid, signal.SIGKILL)
