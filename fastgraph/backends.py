@@ -29,6 +29,10 @@ class BackendError(RuntimeError):
     """A back end cannot run here. The message says why, and what to do."""
 
 
+class StaleExtension(BackendError):
+    """No other back end stands in for this one: whoever changed its sources wants to run them."""
+
+
 def _extension(name: str) -> ModuleType:
     fix = "run `pip install .` in the fastgraph checkout"
     try:
@@ -37,7 +41,7 @@ def _extension(name: str) -> ModuleType:
         raise BackendError(f"the extension {name} cannot be imported ({error}): {fix}") from error
     in_checkout = (sources.CSRC / "common" / "bind.h").is_file()
     if in_checkout and module.fingerprint != sources.fingerprint(name):
-        raise BackendError(f"the extension {name} was built from other sources: {fix}")
+        raise StaleExtension(f"the extension {name} was built from other sources: {fix}")
     return module
 
 
@@ -96,14 +100,21 @@ def _best(device_type: str) -> str:
         return _extension("_fastgraph_cpu").instruction_sets()[0]
     reasons = []
     for name in GPU_BACKENDS:
-        if (reason := why_missing(name)) is None:
+        try:
+            load(name)
             return name
-        reasons.append(f"{name}: {reason}")
+        except StaleExtension:
+            raise
+        except BackendError as error:
+            reasons.append(f"{name}: {error}")
     raise BackendError(f"no GPU back end can run ({'; '.join(reasons)})")
 
 
 def _forced() -> str:
-    name = os.environ.get("FASTGRAPH_BACKEND", "")
+    # A layer asks this many times, and `os.environ` takes a microsecond to find a name missing.
+    if b"FASTGRAPH_BACKEND" not in os.environb._data:  # type: ignore[attr-defined]
+        return ""
+    name = os.environ["FASTGRAPH_BACKEND"]
     if name and name not in BACKENDS:
         raise ValueError(f"FASTGRAPH_BACKEND must be one of {', '.join(BACKENDS)}, got {name!r}")
     return name
@@ -124,9 +135,9 @@ def backend(device: torch.device | str = "cpu") -> str:
     return name
 
 
-def kernels_for(device: torch.device) -> Any:
-    """The kernels that serve `device`, or None where only the reference does."""
-    name = backend(device)
+def kernels_for(x: Tensor) -> Any:
+    """The kernels that serve `x`, or None where only the reference does."""
+    name = _best("cpu") if x.is_cpu and not _forced() else backend(x.device)
     return None if name == "reference" else load(name)
 
 

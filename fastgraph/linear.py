@@ -9,10 +9,28 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from .backends import backward_by_reference, on_gpu_kernels, use_reference
 from .checks import check_floats
-from .primitive import distinct, primitive
+from .primitive import distinct, has_gradient, primitive
+
+# Calling our kernel and its backward from Python costs some 40 µs more than calling torch's. The
+# kernel wins that back only above about a million multiplications.
+_TINY = 2**19
+_FEW_ROWS = 512  # beyond, a BLAS may split the weight gradient's sum, and its bits, by thread
+
+
+def _is_tiny(x: Tensor, weight: Tensor) -> bool:
+    """Also false for a mismatch, which the longer way reports."""
+    return (
+        not torch.compiler.is_compiling()  # a branch on the size would mean compiling again
+        and isinstance(x, Tensor)
+        and x.dtype == weight.dtype
+        and x.shape[-1:] == weight.shape[1:]
+        and x.numel() * weight.shape[0] < _TINY
+        and x.numel() <= _FEW_ROWS * weight.shape[1]
+    )
 
 
 def _plain(left: Sequence[Tensor], right: Sequence[Tensor], bias: Tensor | None) -> Tensor:
@@ -77,12 +95,12 @@ def _apply(xs: Sequence[Tensor], weights: Sequence[Tensor], bias: Tensor | None)
         check_floats("linear", "x", given, (*x.shape[:-1], weight.shape[1]), like=weight)
         if given.dtype != weight.dtype and not autocast:
             raise ValueError(f"linear: x must be {weight.dtype}, as the weights, got {given.dtype}")
-    lead, tensors = x.shape[:-1], (*xs, *weights, bias)
+    lead = x.shape[:-1]
     if x.dim() != 2:
         xs = [given.unsqueeze(0).flatten(0, -2) for given in xs]
     if autocast or x.element_size() == 2 or on_gpu_kernels(x) or use_reference(x):
         outs = _project(_plain, xs, [w.t() for w in weights], bias)
-    elif not (torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)):
+    elif not has_gradient(*xs, *weights, bias):
         # With no gradient to record, torch.compile miscounts the arguments of `_Linear.forward`.
         outs = _project(_matmul, xs, [w.t() for w in weights], bias)
     else:
@@ -92,6 +110,8 @@ def _apply(xs: Sequence[Tensor], weights: Sequence[Tensor], bias: Tensor | None)
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """x Wᵀ + bias, for `x` [..., in] and `weight` [out, in]."""
+    if _is_tiny(x, weight):
+        return functional.linear(x, weight, bias)
     return _apply([x], [weight], bias)[0]
 
 
@@ -99,9 +119,16 @@ def linear_sum(
     xs: Sequence[Tensor], weights: Sequence[Tensor], bias: Tensor | None = None
 ) -> Tensor:
     """Σ xs[p] weights[p]ᵀ + bias, written once and without concatenating."""
-    return _apply(xs, weights, bias)[0]
+    if not all(map(_is_tiny, xs, weights)):
+        return _apply(xs, weights, bias)[0]
+    out = functional.linear(xs[0], weights[0], bias)
+    for x, weight in zip(xs[1:], weights[1:], strict=True):
+        out = out + functional.linear(x, weight)
+    return out
 
 
 def linear_each(x: Tensor, weights: Sequence[Tensor], bias: Tensor | None = None) -> list[Tensor]:
     """[x Wᵀ for W in weights], with `bias` added to the first. x's gradient is written once."""
-    return _apply([x], weights, bias)
+    if not all(_is_tiny(x, weight) for weight in weights):
+        return _apply([x], weights, bias)
+    return [functional.linear(x, w, None if p else bias) for p, w in enumerate(weights)]

@@ -52,7 +52,7 @@ def primitive(function: Callable[Concatenate[Any, P], R]) -> Callable[P, R]:
 
     def run(*arguments: Any) -> R:
         first = arguments[0] if isinstance(arguments[0], Tensor) else arguments[0][0]
-        kernels = SHAPES_ONLY if first.is_meta else kernels_for(first.device)
+        kernels = SHAPES_ONLY if first.is_meta else kernels_for(first)
         return function(kernels, *arguments)  # type: ignore[call-arg]
 
     signature = inspect.signature(function)
@@ -80,6 +80,10 @@ def primitive(function: Callable[Concatenate[Any, P], R]) -> Callable[P, R]:
 def dense(*tensors: Tensor | None) -> list[Any]:
     """The tensors in the contiguous layout that kernels take."""
     return [t if t is None else t.contiguous() for t in tensors]
+
+
+def has_gradient(*tensors: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors)
 
 
 def distinct(*arguments: Any) -> Sequence[Any]:

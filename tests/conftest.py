@@ -95,6 +95,12 @@ def unwritten_is_nan(monkeypatch):
 
 
 @pytest.fixture
+def no_product_is_tiny(monkeypatch):
+    """Sends small dense products to the kernel too."""
+    monkeypatch.setattr("fastgraph.linear._TINY", 0)
+
+
+@pytest.fixture
 def data_folder():
     """The real recordings and graphs, which are no part of the project."""
     if not os.environ.get("FASTGRAPH_DATA"):

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 
 def awkward_edges(sources, targets, edges, hub=0):
-    """`hub` more edges go into one target, and as many out of one source. The last node has none."""
+    """`hub` more edges go into one target, and as many out of one source. The last has none."""
     if min(sources, targets) == 0:
         return torch.zeros(2, 0, dtype=torch.long)
     count = edges + 2 * hub

@@ -11,8 +11,12 @@
 #include <arm_neon.h>
 #endif
 
-#define FG_INLINE inline __attribute__((always_inline))
+#ifdef __OPTIMIZE__
 #define FG_LAMBDA __attribute__((always_inline))
+#else  // forced inlining makes a sanitised build take ten times as long
+#define FG_LAMBDA
+#endif
+#define FG_INLINE inline FG_LAMBDA
 #define FG_UNROLL _Pragma("GCC unroll 32")
 
 // One operation under its float and its double name.

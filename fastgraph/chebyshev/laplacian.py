@@ -8,21 +8,9 @@ from torch import Tensor
 
 from ..backends import accumulator
 from ..checks import checked_positive
-from ..sparse import Operator, row_sum
+from ..sparse import Operator
+from ..sparse.degree import degrees, inverse_power
 from ..sparse.groups import spread
-
-
-def inverse_power(degree: Tensor, power: float) -> Tensor:
-    """degree^-power, and 0 where the degree is 0, with a finite gradient there."""
-    return degree.masked_fill(degree == 0, torch.inf).pow(-power)
-
-
-def _degrees(adjacency: Operator, rule: str, like: Tensor) -> Tensor:
-    """Sums of absolute weights, so that a negative weight gives no NaN."""
-    if adjacency.weight is not None:
-        adjacency = adjacency.with_factors(adjacency.weight.abs())
-    out_degree = row_sum(adjacency.t(), like)
-    return out_degree if rule == "out" else (out_degree + row_sum(adjacency, like)) / 2
 
 
 def _scale(
@@ -52,16 +40,18 @@ def scaled_laplacian(
     batch: Tensor | None,
 ) -> Operator:
     """PyG's rules: "rw" divides an edge by its source's degree, and λ is the source's too."""
-    degrees = _degrees(adjacency, degree, like)
+    totals = degrees(adjacency.t(), like)
+    if degree == "mean":
+        totals = (totals + degrees(adjacency, like)) / 2
     scale = None if lambda_max is None else _scale(op, lambda_max, batch, like)
     row_scale = diagonal = None
     if normalization is None:  # L = D - A, whose eigenvalues are at most twice the largest degree
         if scale is None:
-            scale = inverse_power(torch.cat([degrees, degrees.new_zeros(1)]).max(), 1)
-        col_scale, diagonal = torch.full_like(degrees, -1) * scale, degrees * scale - 1
+            scale = inverse_power(torch.cat([totals, totals.new_zeros(1)]).max(), 1)
+        col_scale, diagonal = torch.full_like(totals, -1) * scale, totals * scale - 1
     else:  # L = I - D^-½ A D^-½, or I - A D^-1. With λ = 2 the diagonal cancels.
-        inverse = inverse_power(degrees, 0.5 if normalization == "sym" else 1)
+        inverse = inverse_power(totals, 0.5 if normalization == "sym" else 1)
         row_scale, col_scale = inverse if normalization == "sym" else None, -inverse
         if scale is not None:
-            col_scale, diagonal = col_scale * scale, torch.ones_like(degrees) * scale - 1
+            col_scale, diagonal = col_scale * scale, torch.ones_like(totals) * scale - 1
     return adjacency.with_factors(adjacency.weight, row_scale, col_scale, diagonal)

@@ -106,11 +106,16 @@ def chebyshev_conv(
     degree: str,
     lambda_max: Tensor | float | None,
     batch: Tensor | None,
+    transpose: bool,
 ) -> Tensor:
-    """Σₖ Zₖ weights[k]ᵀ + bias: [..., N, out], for weights [out, F] and `chebyshev_basis`'s Zₖ."""
+    """Σₖ Zₖ weights[k]ᵀ + bias: [..., N, out], for weights [out, F] and `chebyshev_basis`'s Zₖ.
+
+    With `transpose`, the polynomials are of Lᵀ.
+    """
     nodes, laplacian, batch = _prepare(
         "ChebConv", x, graph, edge_weight, batch, normalization, degree, lambda_max
     )
+    laplacian = laplacian.t() if transpose else laplacian
     K, (narrow, wide) = len(weights), weights[0].shape
     if narrow >= wide or symmetrize == "literal":
         out = linear_sum(_terms(laplacian, nodes, K, symmetrize, batch), weights, bias)

@@ -78,10 +78,13 @@ class Attention(torch.autograd.Function):
         if backward_by_reference(grad_out):
             edges = ctx.incoming.coo()
 
-            def plain(value: Tensor, *scores: Tensor | None) -> tuple[Tensor, Tensor]:
+            def plain(value: Tensor, *scores: Any) -> tuple[Tensor, Tensor]:
                 return reference.attention(edges, value, Scores(*scores), seed, options)
 
             return None, None, None, None, *differentiate(plain, inputs, grads)
         csr = [*ctx.incoming[:3], *ctx.outgoing[:3]]
-        found = iter(_attention_backward(csr, inputs, seed, *options[:3], stats, *grads))
+        slope, self_loops, dropout, _ = options
+        found = iter(
+            _attention_backward(csr, inputs, seed, slope, self_loops, dropout, stats, *grads)
+        )
         return None, None, None, None, *[None if t is None else next(found) for t in inputs]

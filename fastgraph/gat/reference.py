@@ -42,7 +42,7 @@ def attention(
     row, col, rows, _ = with_loops(edges) if options.self_loops else edges
     live = (row < rows)[:, None]
     message = gather(value.to(torch.promote_types(value.dtype, torch.float32)), col)
-    if scores.query is not None:
+    if scores.query is not None and scores.att is not None:
         joined = leaky_relu(message + gather(scores.query, row), options.negative_slope)
         logit = (joined * scores.att).sum(-1)
     else:

@@ -93,9 +93,7 @@ def build_pattern(row: Tensor, col: Tensor, rows: int, cols: int, checked_for: s
         return Csr(ptr, column, edge, cols)
     live = _live(row, col, rows, cols)
     row, col = torch.where(live, row, rows), torch.where(live, col, cols)
-    if (
-        checked_for
-    ):  # an exported program cannot raise our errors, but rejects a gather out of range
+    if checked_for:  # an exported program cannot raise our errors, but rejects a bad gather
         row = torch.arange(rows, device=row.device).index_select(0, row)
         col = torch.arange(cols, device=col.device).index_select(0, col)
     return Coo(row, col, rows, cols)

@@ -3,34 +3,15 @@
 import torch
 from torch import Tensor
 
-from ..backends import accumulator, use_reference
-from ..graph import Csr, Graph
-from ..sparse import Operator, clenshaw, make_operator, row_max, step
+from ..backends import accumulator
+from ..graph import Graph
+from ..primitive import has_gradient
+from ..sparse import Operator, clenshaw, make_operator, row_max
+from ..sparse.degree import neighbor_counts
 from ..sparse.layout import fold, unfold
 
 LINEAR = ("add", "sum", "mean")
 AGGREGATIONS = (*LINEAR, "max", "min")
-
-
-def neighbor_counts(adjacency: Operator, like: Tensor) -> Tensor:
-    """[rows]: the number of edges in each row, in the accumulator type of `like`."""
-    dtype, pattern = accumulator(like.dtype), adjacency.pattern
-    if isinstance(pattern, Csr) and not adjacency.skip_loops:
-        return pattern.ptr.diff().to(dtype)
-    return step(adjacency.with_factors(), like.new_ones(pattern.cols, 1, dtype=dtype)).squeeze(1)
-
-
-def weighted_degrees(adjacency: Operator, like: Tensor) -> Tensor:
-    """[rows]: sums of absolute weights. Unlike `abs`, a weight of zero keeps its gradient."""
-    weight = adjacency.weight
-    if weight is None:
-        return neighbor_counts(adjacency, like)
-    if weight.requires_grad or use_reference(weight):
-        weight = torch.where(weight < 0, -weight, weight)
-    else:
-        weight = weight.abs()
-    ones = weight.new_ones(adjacency.pattern.cols, 1)
-    return aggregate(adjacency.with_factors(weight), ones).squeeze(1)
 
 
 def adjacency_of(
@@ -40,14 +21,10 @@ def adjacency_of(
 
     If none of them all has a gradient, as in a first layer, the outgoing edges are never sorted.
     """
-    if _has_gradient(x, weight, *others):
+    if has_gradient(x, weight, *others):
         return make_operator(graph, x, weight)
     weight = None if weight is None else weight.to(accumulator(x.dtype))
     return Operator(*graph.patterns(x, backward=False), False, weight)
-
-
-def _has_gradient(*tensors: Tensor | None) -> bool:
-    return torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors)
 
 
 def neighborhoods(
@@ -72,9 +49,7 @@ def aggregate(
         out = row_max(adjacency, fold(x)) if aggr == "max" else -row_max(adjacency, -fold(x))
         return unfold(out, x) if plus is None else unfold(out, x) + plus
     addend = None if plus is None else fold(plus if plus.dtype == x.dtype else plus.to(x.dtype))
-    if _has_gradient(x, plus, *adjacency.factors):
-        return unfold(clenshaw(adjacency, [addend, fold(x)]), x)
-    return unfold(step(adjacency, fold(x), plus=addend), x)
+    return unfold(clenshaw(adjacency, [addend, fold(x)]), x)
 
 
 def _multiply(adjacency: Operator, x: Tensor) -> Tensor:

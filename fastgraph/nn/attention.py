@@ -10,10 +10,10 @@ from ..checks import check_count, check_floats, check_option, smaller
 from ..gat import Options, Scores, attend
 from ..graph import Graph, GraphLike
 from ..graph.convert import to_torch
+from ..linear import linear
 from .aggregate import AGGREGATIONS, reduce_edges
 from .layer import Inputs, Layer, add_to
 from .linear import Linear, glorot_, projection, weight_of
-from .products import linear
 
 Attended = Tensor | tuple[Tensor, tuple[Tensor, Tensor]]
 

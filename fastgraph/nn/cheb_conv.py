@@ -6,13 +6,11 @@ import torch
 from torch import Tensor
 
 from ..chebyshev import chebyshev_conv, check_options
-from ..chebyshev.op import _prepare, _terms
 from ..graph import Graph, GraphLike
 from ..graph.convert import is_sparse
 from ..sparse.layout import node_features
 from .layer import Layer, edge_weights
 from .linear import projection, weight_of
-from .products import linear_sum
 
 
 class ChebConv(Layer):
@@ -62,19 +60,19 @@ class ChebConv(Layer):
                 edge_weights(op, values, edge_weight),
             )
         weights = [weight_of(op, lin, x) for lin in self.lins]
-        options: dict[str, Any] = {
-            "edge_weight": edge_weight,
-            "batch": batch,
-            "normalization": self.normalization,
-            "degree": self.degree,
-            "lambda_max": lambda_max,
-        }
-        if self.reverse:  # PyG normalises as before and turns the messages round, which gives Lᵀ
-            nodes, laplacian, batch = _prepare(op, x, edge_index, **options)
-            terms = _terms(laplacian.t(), nodes, len(weights), self.symmetrize, batch)
-            out = linear_sum(terms, weights, bias).reshape(*x.shape[:-1], self.out_channels)
-        else:
-            out = chebyshev_conv(x, edge_index, weights, bias, self.symmetrize, **options)
+        out = chebyshev_conv(
+            x,
+            edge_index,
+            weights,
+            bias,
+            self.symmetrize,
+            edge_weight=edge_weight,
+            batch=batch,
+            normalization=self.normalization,
+            degree=self.degree,
+            lambda_max=lambda_max,
+            transpose=self.reverse,  # PyG normalises as before, and turns the messages round
+        )
         return out if bias is None else out.to(bias.dtype)  # PyG's type under autocast
 
     def __repr__(self) -> str:

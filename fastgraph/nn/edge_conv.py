@@ -8,12 +8,12 @@ from torch import Tensor
 from ..backends import use_reference
 from ..checks import MAX_SIZE, check_count, check_floats, check_option, is_eager, is_known
 from ..graph import GraphLike
+from ..linear import linear, linear_each
 from ..neighbors import nearest
 from ..topk.op import owners
 from .aggregate import AGGREGATIONS, reduce_edges, sum_of_ends
 from .layer import Features, Layer
 from .network import Network, after_first_linear, first_linear, is_row_by_row
-from .products import linear, linear_each
 
 
 def _is_autocast(x: Tensor) -> bool:

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from ..gat import Scores
 from ..graph import GraphLike
+from ..linear import linear, linear_each
 from .attention import Attended, AttentionLayer, edge_attributes, head_blocks
 from .layer import Features, Inputs, Size, both_sides
 from .linear import Linear, weight_of
-from .products import linear, linear_each
 
 
 def _score_weights(att: Tensor, weight: Tensor) -> Tensor:
@@ -22,10 +22,10 @@ def _score_weights(att: Tensor, weight: Tensor) -> Tensor:
 
 def _project_and_score(x: Tensor, weight: Tensor, att: Tensor) -> tuple[Tensor, Tensor]:
     """The values [N, H C], and their products [N, H S] with each vector of `att` [S, H, C]."""
-    if weight.shape[1] <= 2 * weight.shape[0]:
+    if weight.shape[1] <= min(2 * weight.shape[0], 256):
         value, scores = linear_each(x, [weight, _score_weights(att, weight)])
         return value, scores
-    # x is much wider than the values, so read those again instead.
+    # x is much wider than the values, or the weight is large: read the values again instead.
     value = linear(x, weight)
     return value, linear(value, head_blocks(att))
 

@@ -8,11 +8,11 @@ from torch.nn.functional import leaky_relu
 
 from ..gat import Scores
 from ..graph import Graph, GraphLike
+from ..linear import linear, linear_each
 from .aggregate import sum_of_ends
 from .attention import Attended, AttentionLayer, edge_attributes, head_blocks
 from .layer import Features, add_to, both_sides
 from .linear import weight_of
-from .products import linear, linear_each
 
 
 class GATv2Conv(AttentionLayer):

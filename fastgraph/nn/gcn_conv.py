@@ -6,16 +6,16 @@ import torch
 from torch import Tensor
 
 from ..backends import exporting, use_reference
-from ..chebyshev.laplacian import inverse_power
 from ..checks import is_eager
 from ..graph import Graph, GraphLike, as_graph
 from ..graph.graph import reusable_copy
+from ..linear import linear
 from ..sparse import Operator
+from ..sparse.degree import degrees, inverse_power
 from ..sparse.layout import node_features
-from .aggregate import adjacency_of, aggregate, weighted_degrees
+from .aggregate import adjacency_of, aggregate
 from .layer import Layer, add_to, edge_weights
 from .linear import projection, weight_of
-from .products import linear
 
 
 def _may_have_loops(graph: Graph) -> bool:
@@ -82,8 +82,8 @@ class GCNConv(Layer):
         adjacency = adjacency_of(graph, x, weight)
         if self.add_self_loops and weight is None:
             adjacency = Operator(*adjacency[:2], skip_loops=True)
-        degrees = weighted_degrees(adjacency, x) + loops
-        scale = degrees.rsqrt() if adjacency.skip_loops else inverse_power(degrees, 0.5)
+        totals = degrees(adjacency, x) + loops
+        scale = totals.rsqrt() if adjacency.skip_loops else inverse_power(totals, 0.5)
         diagonal = scale * scale if self.add_self_loops else None
         if diagonal is not None and weight is not None:
             diagonal = diagonal * loops

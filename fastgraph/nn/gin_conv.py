@@ -8,10 +8,10 @@ from torch import Tensor
 from ..backends import accumulator
 from ..checks import check_floats
 from ..graph import GraphLike
+from ..linear import linear
 from .aggregate import AGGREGATIONS, LINEAR, aggregate, neighborhoods
 from .layer import Features, Layer, Size, add_to
 from .network import Network, after_first_linear, first_linear, reset
-from .products import linear
 
 
 class GINConv(Layer):

@@ -6,7 +6,7 @@ from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.parameter import UninitializedParameter, is_lazy
 
 from ..checks import check_count
-from .products import linear
+from ..linear import linear
 
 
 def glorot_(weight: Tensor) -> None:

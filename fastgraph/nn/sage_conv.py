@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from ..graph import GraphLike
+from ..linear import linear, linear_each, linear_sum
 from .aggregate import AGGREGATIONS, LINEAR, aggregate, neighborhoods
 from .layer import Features, Inputs, Layer, Size, add_to, both_sides
 from .linear import projection, weight_of
-from .products import linear, linear_each, linear_sum
 
 _OP = "SAGEConv"
 

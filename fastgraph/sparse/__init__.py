@@ -2,7 +2,7 @@
 
 from .maximum import row_max
 from .operator import Operator, make_operator, step
-from .recurrence import clenshaw, propagate, recurrence, row_sum
+from .recurrence import clenshaw, propagate, recurrence
 
 __all__ = [
     "Operator",
@@ -11,6 +11,5 @@ __all__ = [
     "propagate",
     "recurrence",
     "row_max",
-    "row_sum",
     "step",
 ]

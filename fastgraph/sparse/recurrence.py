@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..backends import accumulator, backward_by_reference
+from ..backends import backward_by_reference
 from ..graph import Coo
-from ..primitive import distinct
+from ..primitive import distinct, has_gradient
 from .operator import Operator, factor_gradients, step
 
 
@@ -77,9 +77,14 @@ class _Clenshaw(torch.autograd.Function):
         return None, *factors, *(t if n else None for t, n in zip(terms, needed[4:], strict=True))
 
 
+def _needs_function(op: Operator, *inputs: Tensor | None) -> bool:
+    """Autograd differentiates the reference by itself, and without gradients there is no need."""
+    return not isinstance(op.pattern, Coo) and has_gradient(*inputs, *op.factors)
+
+
 def recurrence(op: Operator, x: Tensor, hops: int) -> list[Tensor]:
     """[T₀(L)x, ..., T_hops(L)x] for `x` [cols, F]. Past one hop, L must be square."""
-    if isinstance(op.pattern, Coo) or hops == 0:
+    if hops == 0 or not _needs_function(op, x):
         return _ascend(op, x, hops)
     return [x, *_Recurrence.apply(op.with_factors(), hops, *distinct(*op.factors, x.contiguous()))]
 
@@ -89,7 +94,7 @@ def clenshaw(op: Operator, parts: Sequence[Tensor | None]) -> Tensor:
     if len(parts) == 1:
         assert parts[0] is not None
         return parts[0]
-    if isinstance(op.pattern, Coo):
+    if not _needs_function(op, *parts):
         return _finish(op, parts[0], _descend(op, parts[1:]))
     return _Clenshaw.apply(op.with_factors(), *distinct(*op.factors, *parts))
 
@@ -97,9 +102,3 @@ def clenshaw(op: Operator, parts: Sequence[Tensor | None]) -> Tensor:
 def propagate(op: Operator, x: Tensor) -> Tensor:
     """L x: [rows, F] for `x` [cols, F]."""
     return recurrence(op, x, 1)[1]
-
-
-def row_sum(op: Operator, like: Tensor) -> Tensor:
-    """The sums of L's rows: [rows], in the accumulator type of `like`."""
-    ones = like.new_ones(op.pattern.cols, 1, dtype=accumulator(like.dtype))
-    return propagate(op, ones).squeeze(1)

@@ -8,7 +8,7 @@ from torch import Tensor
 from ..backends import accumulator, backward_by_reference, stored, use_reference
 from ..checks import MAX_SIZE, check_count, check_floats, check_integers, check_option
 from ..graph import Graph
-from ..primitive import SHAPES_ONLY, differentiate, distinct, primitive
+from ..primitive import SHAPES_ONLY, differentiate, distinct, has_gradient, primitive
 from ..sparse import make_operator, step
 from . import reference
 
@@ -16,7 +16,7 @@ METRICS = ("euclidean", "dot", "cosine")  # in the order of `Metric` in csrc/top
 
 
 class Neighbors(NamedTuple):
-    index: Tensor  # [..., N, k] int64
+    index: Tensor  # type: ignore[assignment]  # [..., N, k] int64
     score: Tensor  # [..., N, k]
 
 
@@ -26,6 +26,15 @@ def _sorted(x: Tensor, batch: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
         return x, batch.contiguous(), None
     batch, order = batch.sort(stable=True)
     return x[order], batch, order
+
+
+def _ranges(query_batch: Tensor, base_batch: Tensor) -> list[Tensor]:
+    """Where each query's graph begins and ends among the candidates. Both batches are sorted."""
+    graph, counts = query_batch, None
+    if graph.is_cpu and graph.shape[0] > 500:  # one search per graph, not per node
+        graph, counts = graph.unique_consecutive(return_counts=True)
+    ends = [torch.searchsorted(base_batch, graph, out_int32=True, right=r) for r in (False, True)]
+    return ends if counts is None else [end.repeat_interleave(counts) for end in ends]
 
 
 @primitive
@@ -52,15 +61,7 @@ def _topk(
             base_batch, base_order = query_batch, query_order
         else:
             base, base_batch, base_order = _sorted(base, base_batch)
-        graph, counts = (
-            query_batch.unique_consecutive(return_counts=True)
-            if query.is_cpu
-            else (query_batch, None)
-        )
-        begin = torch.searchsorted(base_batch, graph, out_int32=True)
-        end = torch.searchsorted(base_batch, graph, out_int32=True, right=True)
-        if counts is not None:  # one search per graph, not per node
-            begin, end = begin.repeat_interleave(counts), end.repeat_interleave(counts)
+        begin, end = _ranges(query_batch, base_batch)
     else:
         size = (query if base is None else base).shape[0] // graphs
         bounds = torch.arange(graphs + 1, dtype=torch.int32, device=query.device)[:, None] * size
@@ -173,7 +174,8 @@ def find_neighbors(
         if query.shape[0] * k > MAX_SIZE:
             raise ValueError(f"{op}: points x k must be at most {MAX_SIZE}, got {len(query) * k}")
         options = (graphs, k, METRICS.index(metric), skip_self)
-        return Neighbors(*_TopK.apply(*distinct(query, base, query_batch, base_batch), *options))
+        search: Any = _TopK.apply if has_gradient(query, base) else _topk
+        return Neighbors(*search(*distinct(query, base, query_batch, base_batch), *options))
 
     if base is None:
         base, base_batch = query, query_batch

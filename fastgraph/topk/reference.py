@@ -51,7 +51,7 @@ def select(
         cost = score if euclidean else -score
         if skip_self:
             cost = cost.masked_fill(column[part, None] == column, torch.inf)
-        if query_batch is not None:
+        if query_batch is not None and base_batch is not None:
             cost = cost.masked_fill(query_batch[part, None] != base_batch, torch.inf)
         return _choose(cost, k)
 

@@ -9,6 +9,8 @@ from torch.func import functional_call, grad, jvp, stack_module_state, vmap
 from tests.compare import assert_close
 from tests.interop.zoo import MODELS, example, outputs_and_gradients
 
+pytestmark = pytest.mark.usefixtures("no_product_is_tiny")
+
 # A number of edges that depends on the data cannot be batched.
 FIXED_SHAPE = [name for name in MODELS if name not in ("gat-knn", "edge-knn", "dynamic-norm")]
 

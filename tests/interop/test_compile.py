@@ -104,6 +104,7 @@ def calls_of_every_model():
     return calls.seen
 
 
+@pytest.mark.usefixtures("no_product_is_tiny")
 def test_opcheck():
     if fg.backend() == "reference":
         pytest.skip("the reference calls no primitive")

@@ -46,6 +46,8 @@ def results(layer, args, options, device="cpu", dtype=torch.float64):
         if torch.is_tensor(value) and value.is_floating_point() and value.layout == torch.strided:
             floats.append(value.detach().to(device, dtype).requires_grad_())
             return floats[-1]
+        if torch.is_tensor(value) and value.is_floating_point():
+            return value.to(device, dtype)
         return value.to(device) if isinstance(value, (torch.Tensor, fg.Graph)) else value
 
     layer.to(device, dtype)

@@ -86,6 +86,15 @@ def test_zero_weights_give_finite_gradients(backend):
     assert weight.grad.isfinite().all()
 
 
+def test_a_weight_of_zero_has_the_gradient_of_a_tiny_positive_one(backend):
+    edge_index, x = (~torch.eye(4, dtype=torch.bool)).nonzero().T, torch.randn(4, 3)
+    grads = []
+    for least in (0.0, 1e-12):
+        weight = torch.tensor([least] + [1.0] * 11, requires_grad=True)
+        grads += torch.autograd.grad(basis(backend, x, edge_index, weight, 3).sum(), weight)
+    assert_close(*grads)
+
+
 def test_no_edges_without_normalisation(backend):
     x = torch.randn(4, 3)
     got = basis(backend, x, awkward_edges(4, 4, 0), None, 3, normalization=None)

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from fastgraph.linear import linear, linear_each, linear_sum
 from tests.compare import assert_matches_reference
 
-pytestmark = pytest.mark.usefixtures("unwritten_is_nan")
+pytestmark = pytest.mark.usefixtures("unwritten_is_nan", "no_product_is_tiny")
+
 
 LAYOUTS = [
     lambda x: x,

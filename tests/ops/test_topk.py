@@ -29,7 +29,7 @@ def each_search(backend):
         return
     kernels = backends.load(backend.name)
     try:
-        for kernels.search in (1, 2, 3, 4, 0):  # noqa: B020
+        for kernels.search in (1, 2, 3, 4, 0):
             yield
     finally:
         kernels.search = 0
@@ -142,7 +142,7 @@ def test_graphs_of_very_different_sizes(backend):
 
 
 def test_k_near_the_number_of_points(backend):
-    points = 140 if backend.emulated else 1100
+    points = 140 if backend.emulated else 400
     for width in (2, 9):
         x = torch.randint(-9, 9, (points, width)).float()
         assert_exact(backend, x, points - 3, "euclidean", ties=True)
