@@ -34,7 +34,19 @@ def test_cwru_is_familiar_and_other_rigs_are_not(data_folder):
     ("name", "flags", "rate"), [("gearbox", ["--channel", "a1"], None), ("mfpt", [], 48_828)]
 )
 def test_other_rigs_train(data_folder, tmp_path, name, flags, rate):
-    flags = [*flags, "--epochs", 2, "--stride", 1024, "--split", "file", "--out", tmp_path]
+    flags = [
+        *flags,
+        "--epochs",
+        2,
+        "--window",
+        256,
+        "--stride",
+        1024,
+        "--split",
+        "file",
+        "--out",
+        tmp_path,
+    ]
     assert command("train", "--data", data_folder / name, *flags) == 0
     record = json.loads((tmp_path / "metrics.json").read_text())
     assert record["data"]["sample_rate"] == rate

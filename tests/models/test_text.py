@@ -74,8 +74,9 @@ def test_a_rate_in_the_title(tmp_path, title, rate):
     assert assert_signal(tmp_path / "a.txt").sample_rate == rate
 
 
-def test_timestamps_give_the_rate_and_text_columns_are_ignored(tmp_path):
-    moments = pd.date_range("2024-05-01", periods=SIGNAL.size, freq="250us")
+@pytest.mark.parametrize("form", ["%Y-%m-%d %H:%M:%S.%f", "%H:%M:%S,%f"])
+def test_timestamps_give_the_rate_and_text_columns_are_ignored(tmp_path, form):
+    moments = pd.date_range("2024-05-01", periods=SIGNAL.size, freq="250us").strftime(form)
     frame = pd.DataFrame({"when": moments, "x": SIGNAL, "state": "running", "rpm": 1500})
     frame.to_csv(tmp_path / "a.csv", index=False)
     loaded = assert_signal(tmp_path / "a.csv")

@@ -82,11 +82,9 @@ def _without_empty_rows(frame: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
 def _column(name: str, cells: pd.Series, kind: str, layout: Layout) -> Column:
     if cells.dtype.kind in "iuf":
         return Column(name, cells.to_numpy())
-    if kind == "d":
-        moments = pd.to_datetime(cells.iloc[:1], format="ISO8601", errors="coerce")
-        if moments.notna().all():
-            moments = pd.to_datetime(cells, format="ISO8601", errors="coerce", utc=True)
-            return Column("time (s)", (moments - moments.iloc[0]).dt.total_seconds().to_numpy())
+    if kind == "d" and _moments(cells.iloc[:1]).notna().all():
+        moments = _moments(cells)
+        return Column("time (s)", (moments - moments.iloc[0]).dt.total_seconds().to_numpy())
     if kind != "n":
         cells = cells.iloc[:HEAD_LINES]  # enough to find an example
     # pandas parses in chunks, so numbers and text may be mixed here.
@@ -97,3 +95,13 @@ def _column(name: str, cells: pd.Series, kind: str, layout: Layout) -> Column:
         cell = str(cells.iloc[bad[0]])[:40]
         flaw = f"data row {bad[0] + 1} of column {name} is {cell!r}, not a plain number"
     return Column(name, values if kind == "n" else values[:0], flaw)
+
+
+def _moments(cells: pd.Series) -> pd.Series:
+    """Parse ISO 8601 timestamps or times of day; anything else becomes NaT."""
+    first = str(cells.iloc[0])
+    if "," in first:
+        cells = cells.str.replace(",", ".")
+    if re.match(r"\d\d:\d\d:\d\d", first):
+        cells = "2000-01-01T" + cells
+    return pd.to_datetime(cells, format="ISO8601", errors="coerce", utc=True)
