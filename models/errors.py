@@ -1,4 +1,4 @@
-"""The one error that commands print as a line, and the wording helpers for its message."""
+"""The one error that commands print as a line, and the wording of its message."""
 
 import unicodedata
 from collections.abc import Iterable
