@@ -11,8 +11,10 @@ from torch import Tensor
 import fastgraph as fg
 from benchmarks.case import EAGER, OURS, RAW, Call, Case, Prepared, Work
 from benchmarks.graphs import GRAPHS
+from benchmarks.topk_cases import matmul_topk
 
 COMPILED, CSR = "PyG compiled", "cached CSR"
+_CLOUD, _K = 1024, 20  # DynamicEdgeConv's points and neighbours
 
 
 class _CachedProduct(torch.autograd.Function):
@@ -52,6 +54,18 @@ def _on_cached_csr(layer: Any, edge_index: Tensor, nodes: int) -> Any:
     return forward
 
 
+class _DynamicEdgeConv(pyg.EdgeConv):
+    """PyG's own needs pyg-lib, so this one searches with matmul + topk."""
+
+    def forward(self, x: Tensor, batch: Tensor) -> Tensor:
+        clouds, node = (
+            x.detach().view(-1, _CLOUD, x.shape[1]),
+            torch.arange(len(x), device=x.device),
+        )
+        source = matmul_topk(clouds, clouds, _K, "euclidean")[1] + node[::_CLOUD, None, None]
+        return super().forward(x, torch.stack([source.flatten(), node.repeat_interleave(_K)]))
+
+
 @dataclass(frozen=True)
 class Setting:
     layer: str
@@ -70,7 +84,9 @@ class Setting:
             return kind(self.width, self.out)
         inputs = self.width * (1 if self.layer == "GINConv" else 2)
         mlp = torch.nn.Sequential(torch.nn.Linear(inputs, self.out), torch.nn.ReLU())
-        return kind(mlp, k=20) if self.layer == "DynamicEdgeConv" else kind(mlp)
+        if self.layer != "DynamicEdgeConv":
+            return kind(mlp)
+        return kind(mlp, _K) if nn is fg.nn else _DynamicEdgeConv(mlp)
 
     def work(self, nodes: int, edges: int) -> Work | None:
         """The projections and the sums over edges: three of each product when training."""
@@ -96,7 +112,9 @@ def _prepare(s: Setting, device: torch.device) -> Prepared:
     ours.load_state_dict(theirs.state_dict())
     weights = [x.new_ones(edge_index.shape[1]).requires_grad_()] if s.mode == "weights" else []
     if s.layer == "DynamicEdgeConv":
-        edge_index = torch.arange(nodes, device=device) // 1024  # its second argument is the batch
+        edge_index = (
+            torch.arange(nodes, device=device) // _CLOUD
+        )  # its second argument is the batch
     grad: list[Tensor] = []
 
     def call(layer: Any, graph: Any, owner: torch.nn.Module) -> Call:
@@ -148,12 +166,13 @@ def case(s: Setting, group: str = "", quick: bool = False) -> Case:
         str(s.dtype)[6:] * (s.dtype != torch.float32),
     ]
     name = ", ".join(filter(None, [s.layer * bool(group), s.graph, shape, *notes]))
-    contenders = (RAW, EAGER) if s.mode in ("compile", "accelerate") else (OURS, RAW, EAGER)
+    takes_graph = s.mode not in ("compile", "accelerate") and s.layer != "DynamicEdgeConv"
+    contenders = (OURS, RAW, EAGER) if takes_graph else (RAW, EAGER)
     if not group:
         contenders += (COMPILED,)
     if s.layer == "ChebConv" and (not group or "random" in group):
         contenders += (CSR,)
-    memory = group in ("", "kept for backward")
+    memory = group in ("", "kept for backward", "scaling")
     return Case(group or s.layer, name, contenders, partial(_prepare, s), quick, memory)
 
 
@@ -204,7 +223,8 @@ CASES = [
         case(Setting(layer, "32 kNN", 64, 64), "other layers", quick=True)
         for layer in ("GCNConv", "SAGEConv", "GINConv", "EdgeConv")
     ),
-    *(case(s, "ten times the size") for s in _MEDIUM),
+    case(Setting("DynamicEdgeConv", "32 kNN", 64, 64), "other layers"),
+    *(case(s, "scaling") for s in _MEDIUM),
     *(
         case(replace(s, dtype=dtype), "other types")
         for s in _MEDIUM

@@ -2,6 +2,7 @@
 
 import platform
 import re
+from collections.abc import Iterator
 from importlib import metadata
 from itertools import groupby
 from pathlib import Path
@@ -41,6 +42,7 @@ def _row(measured: Row, rates: Work) -> Row:
         "over best": _ratio(seconds, best, ours),
         "over eager": _ratio(seconds, EAGER, RAW),
         "of limit": least / seconds[ours] if least and ours in seconds else None,
+        "our peak": (measured["peak"].get(RAW) or measured["peak"].get(OURS) or 0) / 1e6,
         "less peak": _ratio(measured["peak"], EAGER, RAW),
         "less kept": _ratio(measured["kept"], EAGER, OURS),
         "less kept, with CSR": _ratio(measured["kept"], EAGER, RAW),
@@ -79,27 +81,25 @@ _RATIOS = {
 }
 
 
+def _columns(rows: list[Row]) -> Iterator[list[str]]:
+    """Each column's heading, a cell for each row, and its summary."""
+    yield ["Case", *(row["case"] for row in rows), "Geometric mean (worst)"]
+    for name in dict.fromkeys(name for row in rows for name in row["seconds"]):
+        yield [name, *(_ms(row["seconds"].get(name)) for row in rows), ""]
+    for key, heading in _RATIOS.items():
+        if found := [row[key] for row in rows if row[key]]:
+            summary = f"**{_times(geometric_mean(found))}** ({_times(min(found))})"
+            yield [heading, *(_times(row[key]) for row in rows), summary]
+    for key, heading, form in (("our peak", "Peak MB", ".0f"), ("of limit", "Of limit", ".0%")):
+        if any(row[key] for row in rows):
+            yield [heading, *(format(row[key], form) if row[key] else "" for row in rows), ""]
+
+
 def _group_table(group: str, rows: list[Row]) -> list[str]:
-    names = list(dict.fromkeys(name for row in rows for name in row["seconds"]))
-    ratios = [key for key in _RATIOS if any(row[key] for row in rows)]
-    limit = any(row["of limit"] for row in rows)
-    header = ["Case", *names, *(_RATIOS[key] for key in ratios)] + ["Of limit"] * limit
-    body = [
-        [row["case"], *(_ms(row["seconds"].get(name)) for name in names)]
-        + [_times(row[key]) for key in ratios]
-        + [f"{row['of limit']:.0%}" if row["of limit"] else ""] * limit
-        for row in rows
-    ]
-    found = [[row[key] for row in rows if row[key]] for key in ratios]
-    means = [f"**{_times(geometric_mean(v))}** ({_times(min(v))})" for v in found]
-    body.append(["Geometric mean (worst)", *[""] * len(names), *means] + [""] * limit)
-    lines = [header, ["---"] + ["--:"] * (len(header) - 1), *body]
-    return [
-        f"### {group[0].upper()}{group[1:]}",
-        "",
-        *(f"| {' | '.join(line)} |" for line in lines),
-        "",
-    ]
+    header, *body = zip(*_columns(rows), strict=True)
+    lines = [header, ("---", *["--:"] * (len(header) - 1)), *body]
+    title = f"### {group[0].upper()}{group[1:]}"
+    return [title, "", *(f"| {' | '.join(line)} |" for line in lines), ""]
 
 
 def table(summary: Row) -> str:

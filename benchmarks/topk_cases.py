@@ -118,7 +118,8 @@ def case(
     name = ", ".join(
         filter(None, ["x".join(map(str, shape)), f"k {k}", kind, metric * (metric == "cosine")])
     )
-    return Case(group, name, (OURS, *peers), partial(_prepare, draw, k, metric, queries), quick)
+    prepare = partial(_prepare, draw, k, metric, queries)
+    return Case(group, name, (OURS, *peers), prepare, quick, memory=shape[2] <= 3)
 
 
 def _ragged(shape: tuple[int, int, int]) -> Points:
@@ -156,5 +157,5 @@ CASES = [
     case((1, 16384, 16), 10, kind="duplicated"),
     case((4000, 24, 8), 4, kind="ragged"),
     case((1, 5000, 50), 150),
-    case((1, 1_000_000, 3), 16, group="ten times the size"),
+    case((1, 1_000_000, 3), 16, group="scaling"),
 ]

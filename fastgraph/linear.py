@@ -98,7 +98,11 @@ def _apply(xs: Sequence[Tensor], weights: Sequence[Tensor], bias: Tensor | None)
     lead = x.shape[:-1]
     if x.dim() != 2:
         xs = [given.unsqueeze(0).flatten(0, -2) for given in xs]
-    if autocast or x.element_size() == 2 or on_gpu_kernels(x) or use_reference(x):
+    plain = autocast or x.dtype == torch.bfloat16 or on_gpu_kernels(x) or use_reference(x)
+    if not plain and x.dtype == torch.float16:  # torch's own can be twenty times slower
+        xs, weights = [t.float() for t in xs], [t.float() for t in weights]
+        outs = [out.half() for out in _apply(xs, weights, None if bias is None else bias.float())]
+    elif plain:
         outs = _project(_plain, xs, [w.t() for w in weights], bias)
     elif not has_gradient(*xs, *weights, bias):
         # With no gradient to record, torch.compile miscounts the arguments of `_Linear.forward`.

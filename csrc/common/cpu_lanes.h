@@ -86,12 +86,21 @@ struct Span {
   }
 };
 
-// N vectors of a row, few enough to stay in registers while a kernel walks the row's edges.
+// N vectors of a row, few enough to stay in registers while a kernel walks the row's edges. The
+// last may be partial. Past four, tiles come in even sizes only, which halves the code to compile:
+// the last vector may then be empty, and the one before it partial.
 template <class T, int N>
 struct Tile {
-  static constexpr int kVectors = N;
+  static constexpr int kVectors = N, W = kLanes<T>;
   int64_t offset;
-  Part<T> tail;
+  Part<T> tail, before;
+  int last;  // where the last vector is read; an empty one stays off the next cache line
+
+  Tile(int64_t offset, int width)
+      : offset(offset),
+        tail{max(width - (N - 1) * W, 0)},
+        before{min(width - (N - 2) * W, W)},
+        last(tail.n ? (N - 1) * W : 0) {}
 
   // Opaque, or GCC keeps a base address for each vector of the tile and runs out of registers.
   FG_INLINE const T* start(const T* row) const {
@@ -100,18 +109,19 @@ struct Tile {
     return row;
   }
   FG_INLINE Vec<T> load(const T* row, int v) const {
-    const T* p = start(row) + v * kLanes<T>;
-    return v == N - 1 ? tail.load(p) : FG_ISA::load(p);
+    if (v == N - 1) return tail.load(start(row) + (N > 4 ? last : v * W));
+    return N > 4 && v == N - 2 ? before.load(start(row) + v * W) : FG_ISA::load(start(row) + v * W);
   }
   FG_INLINE void store(T* row, int v, Vec<T> value) const {
-    T* p = row + offset + v * kLanes<T>;
-    v == N - 1 ? tail.store(p, value) : FG_ISA::store(p, value);
+    T* p = row + offset + v * W;
+    if (v == N - 1) return tail.store(p, value);
+    N > 4 && v == N - 2 ? before.store(p, value) : FG_ISA::store(p, value);
   }
   FG_INLINE void prefetch(const T* row) const {
     FG_UNROLL
     for (int byte = 0; byte < N * kBytes; byte += 64)
       __builtin_prefetch(reinterpret_cast<const char*>(start(row)) + byte);
-    if (tail.n < kLanes<T>) __builtin_prefetch(start(row) + N * kLanes<T> - 1);
+    if (tail.n > 0 && tail.n < W) __builtin_prefetch(start(row) + N * W - 1);
   }
 };
 
@@ -119,21 +129,18 @@ struct Tile {
 template <class T, int kMost = 8, class F>
 FG_INLINE void for_tiles(int64_t width, F body) {
   constexpr int W = kLanes<T>;
-  for (int64_t offset = 0; offset < width;) {
-    const int64_t left = ceil_div(width - offset, W);
-    const int n = left >= kMost ? kMost : left >= 4 ? 4 : left;
-    const Part<T> tail{int(min<int64_t>(W, width - offset - (n - 1) * W))};
-    if (n == kMost)
-      body(Tile<T, kMost>{offset, tail});
-    else if (kMost > 4 && n == 4)
-      body(Tile<T, 4>{offset, tail});
-    else if (n == 3)
-      body(Tile<T, 3>{offset, tail});
-    else if (n == 2)
-      body(Tile<T, 2>{offset, tail});
-    else
-      body(Tile<T, 1>{offset, tail});
-    offset += n * W;
+  for (int64_t offset = 0; offset < width; offset += kMost * W) {
+    const int size = min<int64_t>(width - offset, kMost * W);
+    if (size <= W)
+      body(Tile<T, 1>(offset, size));
+    else if (size <= 2 * W)
+      body(Tile<T, 2>(offset, size));
+    else if (size <= 3 * W)
+      body(Tile<T, 3>(offset, size));
+    else if (size <= 4 * W)
+      body(Tile<T, 4>(offset, size));
+    else if constexpr (kMost > 4)
+      size <= 6 * W ? body(Tile<T, 6>(offset, size)) : body(Tile<T, 8>(offset, size));
   }
 }
 

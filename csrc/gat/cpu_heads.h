@@ -14,7 +14,7 @@ struct HeadTable {
   Buffer<Int<T>> head, place;
 
   explicit HeadTable(const AttentionInputs& in) {
-    const int64_t span = min<int64_t>(in.heads, kGroup<T>) * in.width, size = span + kLanes<T>;
+    const int64_t span = min<int64_t>(in.heads, kGroup<T>) * in.width, size = span + 2 * kLanes<T>;
     head.reserve(size), place.reserve(size);
     for (int64_t f = 0; f < size; ++f) {
       head[f] = f < span ? f / in.width : 0;

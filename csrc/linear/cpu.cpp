@@ -128,7 +128,7 @@ FG_INLINE void multiply_panel(View<T> left, int rows, const T* panel, int64_t de
   if constexpr (N > 1)
     if (cols <= (N - 1) * kLanes<T>)
       return multiply_panel<T, N - 1>(left, rows, panel, depth, offset, cols, to);
-  const Tile<T, N> tile{offset, {int(cols - (N - 1) * kLanes<T>)}};
+  const Tile<T, N> tile(offset, cols);
   if (rows <= 2)
     multiply_tile<T, 2>(left, rows, panel, depth, tile, to);
   else if (rows <= 4)

@@ -37,9 +37,9 @@ def test_cora_within_a_point_of_pyg_over_five_seeds(data_folder, model):
     assert abs(means[0] - means[1]) < 0.01
 
 
-@pytest.mark.parametrize("page", ["api.md", "coming-from-pyg.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/coming-from-pyg.md"])
 def test_the_manuals_samples(pytestconfig, page):
-    text = (pytestconfig.rootpath / "docs" / page).read_text()
+    text = (pytestconfig.rootpath / page).read_text()
     samples, namespace = re.findall(r"```python\n(.*?)```", text, re.DOTALL), {}
     assert samples
     for sample in samples:

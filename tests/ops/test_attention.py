@@ -39,7 +39,7 @@ def attention(v2, **options):
 
 @pytest.mark.parametrize("v2", [False, True])
 @pytest.mark.parametrize(
-    ("heads", "width"), [(1, 1), (1, 64), (8, 8), (4, 32), (3, 20), (5, 3), (19, 2), (2, 300)]
+    ("heads", "width"), [(1, 1), (1, 64), (8, 8), (4, 32), (7, 10), (5, 3), (19, 2), (2, 300)]
 )
 def test_any_heads(backend, v2, heads, width):
     nodes = 6 if backend.emulated else 203

@@ -22,7 +22,7 @@ def maximum(x, edge_index, targets):
     return row_max(make_operator(fg.Graph(edge_index, num_nodes=(len(x), targets)), x), stored(x))
 
 
-@pytest.mark.parametrize("width", [1, 3, 16, 50, 64, 100, 200, 300])
+@pytest.mark.parametrize("width", [1, 3, 16, 50, 64, 70, 100, 300])
 def test_product(backend, width):
     nodes = 9 if backend.emulated else 501
     edge_index = awkward_edges(nodes, nodes, 4 * nodes, hub=nodes)
