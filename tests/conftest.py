@@ -41,6 +41,9 @@ class Backend(NamedTuple):
 
 def pytest_addoption(parser):
     parser.addoption("--backend", action="append", choices=backends.BACKENDS)
+    parser.addoption(
+        "--tiny", action="store_true", help="give every back end the emulators' inputs"
+    )
     parser.addoption("--thread-order", choices=emulation.ORDERS, default="shuffled")
 
 
@@ -71,7 +74,7 @@ def backend(request, monkeypatch):
     monkeypatch.setenv("FASTGRAPH_BACKEND", name)
     for_gpu = name in backends.GPU_BACKENDS
     device = "cuda" if for_gpu and torch.cuda.is_available() else "cpu"
-    return Backend(name, device, for_gpu and device == "cpu")
+    return Backend(name, device, (for_gpu and device == "cpu") or request.config.getoption("tiny"))
 
 
 @pytest.fixture(autouse=True)

@@ -165,7 +165,6 @@ def find_neighbors(
             x
         ), None if batch is None else batch.long()
 
-    batched = query.dim() == 3
     per_graph = (query.shape[-2], (query if base is None else base).shape[-2])
     query, query_batch = points(query, query_batch)
     if base is not None:
@@ -179,11 +178,9 @@ def find_neighbors(
 
     if base is None:
         base, base_batch = query, query_batch
-    if batched:
-        ids = torch.arange(graphs, device=query.device)[:, None]
-        query_batch, base_batch = (ids.expand(-1, size).flatten() for size in per_graph)
     euclidean = metric == "euclidean"
-    index = reference.select(query, base, query_batch, base_batch, k, euclidean, skip_self)
+    stacked = query.unflatten(0, (graphs, per_graph[0])), base.unflatten(0, (graphs, per_graph[1]))
+    index = reference.select(*stacked, query_batch, base_batch, k, euclidean, skip_self)
     return Neighbors(index, reference.pair_scores(query, base, index, euclidean))
 
 

@@ -24,13 +24,13 @@ def pair_scores(query: Tensor, base: Tensor, index: Tensor, euclidean: bool) -> 
     return torch.where(found, score, padding.to(score.dtype))
 
 
-def _choose(cost: Tensor, k: int) -> Tensor:
-    """The columns of each row's k lowest finite costs, ties to the lower column, padded with -1."""
+def _choose(cost: Tensor, k: int, first: Tensor) -> Tensor:
+    """`first` plus the columns of each row's k lowest finite costs, ties to the lower, or -1."""
     cost = torch.where(cost.isfinite(), cost, torch.inf)
-    cost = torch.cat([cost, cost.new_full((cost.shape[0], k), torch.inf)], 1)
+    cost = torch.cat([cost, cost.new_full((cost.shape[0], cost.shape[1], k), torch.inf)], 2)
     # ONNX has no stable sort, but its sort breaks ties by position all the same.
-    cost, order = cost.sort(1) if torch.onnx.is_in_onnx_export() else cost.sort(dim=1, stable=True)
-    return torch.where(cost[:, :k] < torch.inf, order[:, :k], -1)
+    cost, order = cost.sort(2) if torch.onnx.is_in_onnx_export() else cost.sort(dim=2, stable=True)
+    return torch.where(cost[..., :k] < torch.inf, order[..., :k] + first, -1)
 
 
 def select(
@@ -42,20 +42,23 @@ def select(
     euclidean: bool,
     skip_self: bool,
 ) -> Tensor:
-    """The indices [Q, k] of each query's best candidates in `base`."""
+    """Each query's best candidates, for points [B, Q, D] and [B, N, D]: [B Q, k], into B N rows."""
     query, base = query.detach(), base.detach()
-    column = torch.arange(base.shape[0], device=base.device)
+    (graphs, queries, _), size = query.shape, base.shape[1]
+    column = torch.arange(size, device=base.device)
+    first = torch.arange(graphs, device=base.device)[:, None, None] * size
 
     def rows(part: slice) -> Tensor:
-        score = _score(query[part, None], base, euclidean)
+        score = _score(query[:, part, None], base[:, None], euclidean)
         cost = score if euclidean else -score
         if skip_self:
             cost = cost.masked_fill(column[part, None] == column, torch.inf)
         if query_batch is not None and base_batch is not None:
             cost = cost.masked_fill(query_batch[part, None] != base_batch, torch.inf)
-        return _choose(cost, k)
+        return _choose(cost, k, first)
 
     if exporting() or torch.compiler.is_compiling():  # a loop would fix the number of points
-        return rows(slice(None))
+        return rows(slice(None)).flatten(0, 1)
     chunk = max(_CHUNK // max(base.numel(), 1), 1)
-    return torch.cat([rows(slice(i, i + chunk)) for i in range(0, query.shape[0] or 1, chunk)])
+    parts = [rows(slice(i, i + chunk)) for i in range(0, queries or 1, chunk)]
+    return torch.cat(parts, 1).flatten(0, 1)
