@@ -6,6 +6,7 @@ FOLDER gets each run's log, the benchmarks' figures, and `summary.json`.
 
 import argparse
 import contextlib
+import importlib.util
 import json
 import os
 import shutil
@@ -25,7 +26,6 @@ ROOT = Path(__file__).resolve().parent.parent
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
 CHECKS_END, ALL_END = 220, 465  # seconds from the start
 GRACE = 10  # seconds before its deadline at which a run is interrupted, to write what it has
-NOTHING_SELECTED = 5  # pytest's exit status
 
 
 class Run(NamedTuple):
@@ -35,14 +35,17 @@ class Run(NamedTuple):
     environment: dict[str, str]
 
 
-def suite(backend):
-    """A process for each file, since Triton compiles its kernels one at a time."""
+def suite(backend, cores):
+    """Triton compiles hundreds of kernels, one at a time in a process: it gets most cores."""
     folders = (ROOT / "tests" / name for name in ("ops", "nn", "interop"))
     files = [path for folder in folders for path in sorted(folder.glob("test_*.py"))]
     files = [path for path in files if "(backend" in path.read_text()]
-    for path in [*files, ROOT / "tests" / backend / "test_paths.py"]:
-        command = [*PYTEST, "--backend", backend, "-k", backend, str(path)]
-        yield Run(f"{backend} tests", f"{backend}-{path.parent.name}-{path.stem}", command, {})
+    command = [*PYTEST, "--backend", backend, "-k", backend]
+    if importlib.util.find_spec("xdist"):
+        workers = cores * 3 // 4 if backend == "triton" else cores // 4
+        command += ["-n", str(max(workers, 1)), "--dist", "worksteal"]
+    command += map(str, [*files, ROOT / "tests" / backend / "test_paths.py"])
+    return Run(f"{backend} tests", f"{backend}-tests", command, {})
 
 
 def find_sanitizer():
@@ -80,7 +83,7 @@ def execute(run, folder, deadline):
         )
         try:
             code = process.wait(max(deadline - GRACE - start, 0))
-            status = "passed" if code in (0, NOTHING_SELECTED) else "FAILED"
+            status = "passed" if code == 0 else "FAILED"
         except subprocess.TimeoutExpired:
             status = "OUT OF TIME"
             process.send_signal(signal.SIGINT)
@@ -120,10 +123,10 @@ def main(arguments=None):
 
     missing = {name: backends.why_missing(name) for name in backends.GPU_BACKENDS}
     present = [name for name, reason in missing.items() if reason is None]
-    runs = [run for name in present for run in suite(name)]
+    runs = [suite(name, min(len(os.sched_getaffinity(0)), 16)) for name in present]
     runs += [run for name in present if program for run in sanitized(program, name)]
-    runs = [run._replace(environment=run.environment | {"OMP_NUM_THREADS": "2"}) for run in runs]
-    with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), 16)) as pool:
+    runs = [run._replace(environment=run.environment | {"OMP_NUM_THREADS": "1"}) for run in runs]
+    with ThreadPoolExecutor(max(len(runs), 1)) as pool:
         results = list(pool.map(lambda run: execute(run, folder, start + CHECKS_END), runs))
     results += [skipped(f"{name} tests", reason) for name, reason in missing.items() if reason]
     if not program:

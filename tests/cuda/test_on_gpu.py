@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 
 import pytest
 import torch
@@ -13,7 +14,7 @@ WRITES_FIGURES = """
 import json, os, sys
 if "--results" in sys.argv:
     json.dump({"on": os.environ["FASTGRAPH_BACKEND"]}, open(sys.argv[-1], "w"))
-sys.exit(sys.argv[-1].endswith(os.environ["BROKEN"]))
+sys.exit(any(argument.endswith(os.environ["BROKEN"]) for argument in sys.argv))
 """
 
 
@@ -34,6 +35,17 @@ def test_it_reports_every_check_and_fails_if_one_does(
     assert rows[3] == ["cuda", "benchmark", "passed"]
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert summary["benchmarks"] == {"cuda": {"on": "cuda"}}
+
+
+def test_tritons_compiling_is_spread_over_most_cores(monkeypatch):
+    monkeypatch.setattr(on_gpu.importlib.util, "find_spec", lambda name: name == "xdist")
+    commands = [on_gpu.suite(name, 16).command for name in ("cuda", "triton")]
+    assert [command[command.index("-n") + 1] for command in commands] == ["4", "12"]
+
+
+def test_a_run_that_selects_no_test_has_not_passed(tmp_path):
+    empty = on_gpu.Run("x", "x", [sys.executable, "-S", "-c", "raise SystemExit(5)"], {})
+    assert on_gpu.execute(empty, tmp_path, time.monotonic() + 600)["status"] == "FAILED"
 
 
 def test_a_run_past_its_deadline_is_stopped_and_has_not_passed(tmp_path):

@@ -1,5 +1,7 @@
 """What only a real GPU shows. These skip elsewhere, but for repeatability, which all promise."""
 
+import contextlib
+
 import pytest
 import torch
 
@@ -8,6 +10,7 @@ from fastgraph.sparse import make_operator, propagate
 from fastgraph.topk import find_neighbors
 from tests.compare import assert_close
 from tests.graphs import awkward_edges
+from tests.ops.test_topk import AWKWARD, METRICS, assert_exact
 
 SEARCHES = [("cosine", 16, False), ("euclidean", 3, True), ("euclidean", 40, True)]
 
@@ -34,10 +37,14 @@ class Step:
         ]
         self.layers = torch.nn.ModuleList(layers).to(device)
 
-    def __call__(self):
+    def forward(self):
         graph, h = fg.topk_graph(self.x, 8, self.metric, self.batch), self.x
         for layer in self.layers:
             h = layer(h, graph)
+        return h
+
+    def __call__(self):
+        h = self.forward()
         grads = torch.autograd.grad(h.square().sum(), [self.x, *self.layers.parameters()])
         return [h.detach(), *grads]
 
@@ -48,6 +55,43 @@ class Step:
 def assert_all_close(got, want):
     for a, b in zip(got, want, strict=True):
         assert_close(a, b)
+
+
+# Triton's widths with directions in two parts, in one, and streamed; CUDA's of one slab to five.
+@pytest.mark.parametrize("width", [24, 64, 150])
+@pytest.mark.parametrize("metric", METRICS)
+def test_real_tensor_cores_drop_no_neighbour(gpu, metric, width):
+    """With the shared suite's few candidates, Triton would score every pair and skip its filter."""
+    kinds = [*AWKWARD.values(), lambda x: x * 1e-3 + 1, lambda x: x.sign() * (1 + x.abs() / 999)]
+    for kind in kinds:
+        x = kind(torch.randn(4200, width))
+        assert_exact(gpu, x[-70:], 7, metric, x[:-70])
+    if metric != "cosine":
+        x = torch.randint(2, (4200, width)).float()
+        assert_exact(gpu, x[-70:], 7, metric, x[:-70], ties=True)
+
+
+@pytest.mark.parametrize("width", [3, 64])
+def test_a_search_that_fills_the_gpu(gpu, width):
+    """Small whole numbers score exactly, so every index is known, and a race would change one."""
+    points, k = 40_000, 16
+    x = torch.randint(-20, 21, (points, width), device=gpu.device).double()
+    index, score = fg.topk_neighbors(x.float(), k, "euclidean", loop=True)
+    length, column = x.square().sum(1), torch.arange(points, device=gpu.device)
+    for rows in column.split(2000):
+        cost = (length[rows, None] + length - 2 * x[rows] @ x.T).long()
+        best = (cost * points + column).topk(k, largest=False).values
+        assert torch.equal(index[rows], best % points)
+        assert torch.equal(score[rows].long(), best // points)
+
+
+@pytest.mark.parametrize("search", SEARCHES[:2])
+def test_a_compiled_step(gpu, search):
+    torch.compiler.reset()
+    step = Step(gpu.device, *search)
+    want = step()
+    step.forward = torch.compile(step.forward, fullgraph=True, backend="aot_eager")
+    assert_all_close(step(), want)
 
 
 def test_the_same_bits_on_every_run(backend):
@@ -125,7 +169,11 @@ def test_no_room_for_scratch_raises_and_the_next_call_works(gpu):
     torch.cuda.empty_cache()
     room = torch.cuda.memory_reserved() + 2**25  # for the results, but not the filter's copy
     torch.cuda.set_per_process_memory_fraction(room / torch.cuda.mem_get_info()[1])
+    held = []  # earlier tests can leave large free blocks that `empty_cache` cannot give back
     try:
+        with contextlib.suppress(torch.OutOfMemoryError):
+            while True:
+                held.append(base.new_empty(2**25))
         with pytest.raises(torch.OutOfMemoryError):
             find_neighbors("test", base[:256], base, 1, "euclidean")
     finally:
