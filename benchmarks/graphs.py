@@ -3,6 +3,7 @@
 import os
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -28,7 +29,8 @@ def uniform(nodes: int, degree: int) -> Edges:
 
 def clouds(count: int, points: int, k: int) -> Edges:
     x = torch.randn(count, points, 3)
-    return fg.topk_graph(x, k, "euclidean").edge_index, count * points
+    with mock.patch.dict(os.environ, FASTGRAPH_BACKEND=""):  # a GPU back end may be forced
+        return fg.topk_graph(x, k, "euclidean").edge_index, count * points
 
 
 def paths(count: int, length: int) -> Edges:

@@ -49,7 +49,7 @@ def peak_bytes(call: Call, device: torch.device) -> int | None:
 
 
 def kept_bytes(call: Call, inputs: Sequence[torch.Tensor]) -> int:
-    """What autograd saves, without the inputs. fastgraph's CSR is not among it: add that."""
+    """What autograd saves, without the inputs."""
     storages = {}
 
     def note(x: torch.Tensor) -> torch.Tensor:

@@ -57,7 +57,9 @@ def summarize(results: dict[tuple[str, str], Row], device: torch.device) -> Row:
         "hardware": _hardware(device),
         "backend": fg.backend(device),
         "versions": {
-            p: metadata.version(p) for p in ("torch", "torch-geometric", "faiss-cpu", "scipy")
+            package.name: package.version
+            for name in ("torch", "torch-geometric", "faiss-cpu", "scipy")
+            for package in metadata.distributions(name=name)
         },
         "rates": rates._asdict(),
         "cases": sorted(rows, key=lambda row: groups.index(row["group"])),
@@ -76,8 +78,8 @@ _RATIOS = {
     "over best": "Over best peer",
     "over eager": "Raw, over PyG",
     "less peak": "Less peak memory",
-    "less kept": "Less kept",
-    "less kept, with CSR": "Less kept, with the CSR",
+    "less kept": "Less kept, beside a Graph",
+    "less kept, with CSR": "Less kept",
 }
 
 

@@ -41,5 +41,5 @@ def test_speed(benchmark, case, contender, device, results, pytestconfig):
     if case.memory and contender in (OURS, RAW, EAGER):
         row["peak"][contender] = measure.peak_bytes(call, device)
         if case.group == "kept for backward":
-            graph = prepared.graph_bytes if contender == RAW else 0
-            row["kept"][contender] = measure.kept_bytes(call, prepared.inputs) + graph
+            graph = prepared.graph_bytes if contender == OURS else 0  # a Graph's are there already
+            row["kept"][contender] = measure.kept_bytes(call, prepared.inputs) - graph

@@ -113,8 +113,9 @@ def case(
     queries = 8 if kind == "8 queries" else 0
     draw = partial(_KINDS.get(kind, torch.randn), shape)
     peers = [MATMUL, "FAISS"] + ["cKDTree"] * (shape[2] <= 8 and metric == "euclidean")
-    if shape[0] * shape[1] ** 2 > 1e11 and not queries:
-        peers = ["cKDTree"]  # the others would take many minutes
+    if shape[0] * shape[1] ** 2 > 5e9 and not queries:
+        # The others score every pair, which takes a CPU some fifty times as long as the tree.
+        peers = ["cKDTree", MATMUL] if torch.cuda.is_available() and shape[1] < 5e5 else ["cKDTree"]
     name = ", ".join(
         filter(None, ["x".join(map(str, shape)), f"k {k}", kind, metric * (metric == "cosine")])
     )
@@ -148,7 +149,7 @@ CASES = [
     case((32, 1024, 64), 20, quick=True),
     case((1, 16384, 64), 16, quick=True),
     case((1, 8192, 512), 10),
-    case((1, 100_000, 3), 16),
+    case((1, 100_000, 3), 16, quick=True),
     case((1, 8192, 32), 128),
     case((64, 500, 16), 10, kind="ragged", quick=True),
     case((1, 16384, 32), 10, kind="clustered"),

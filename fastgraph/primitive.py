@@ -25,22 +25,25 @@ class _ShapesOnly:
 SHAPES_ONLY = _ShapesOnly()
 
 
-_PLAIN = {Tensor, torch.nn.Parameter, type(None), bool, int, float, str}
+_PLAIN = (Tensor, torch.nn.Parameter)
 
 
 def _is_watched(arguments: Sequence[Any]) -> bool:
-    """Whether a transform, a mode, the profiler or a tensor subclass has to see this call."""
+    """Whether a transform, a mode, the profiler or a special tensor needs the dispatcher."""
     if (
         torch._C._len_torch_dispatch_stack()
         or torch._C._are_functorch_transforms_active()
         or torch._C._autograd._profiler_enabled()
     ):
         return True
-    kinds = set(map(type, arguments))
-    if list in kinds:
-        kinds.remove(list)
-        kinds.update(type(x) for items in arguments if type(items) is list for x in items)
-    return not kinds <= _PLAIN
+    for argument in arguments:
+        for x in argument if type(argument) is list else (argument,):
+            # Autograd makes tensors whose sign is flipped, or which are zero, in name only.
+            if isinstance(x, Tensor) and (
+                type(x) not in _PLAIN or x.is_neg() or x._is_zerotensor()
+            ):
+                return True
+    return False
 
 
 def primitive(function: Callable[Concatenate[Any, P], R]) -> Callable[P, R]:

@@ -163,9 +163,12 @@ void backward_rows(const Walk<T> w, const Tile tile, const AttentionBackwardArgs
           const T* theirs = kTargets ? source + j * H : summary + 4 * j * H;
           __builtin_prefetch((kTargets ? source + later * H : summary + 4 * later * H) + w.head);
           if (!kTargets) __builtin_prefetch(summary + (4 * later + 3) * H + w.head);
-          const V z = w.at(theirs, 0) + mine, s = w.slope_at(z);
-          const V softmax = exp(z * s - (kTargets ? peak : w.at(theirs, H))) *
-                            (kTargets ? scale : w.at(theirs, 2 * H));
+          const V z = w.at(theirs, 0) + mine;
+          const V share = kTargets ? scale : w.at(theirs, 2 * H);
+          const V softmax = exp(z * w.slope_at(z) - (kTargets ? peak : w.at(theirs, H))) * share;
+          // Where one edge has all the weight, scores have no gradient. Leave it out, because the
+          // two sums would cancel only up to their rounding.
+          const V s = share == 1 ? V{} : w.slope_at(z);
           partial[2 * N] = fma(softmax, kTargets ? s : s * w.at(theirs, 3 * H), partial[2 * N]);
           const V weight = drop(softmax), sloped = weight * s;
           FG_UNROLL

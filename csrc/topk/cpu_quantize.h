@@ -28,9 +28,10 @@ class Quantizer {
   using V = Vec<T>;
   static constexpr int W = kLanes<T>;
 
-  // A sample is enough, and is seldom pulled away by an outlier. `center` has whole vectors' room.
+  // Medians of three, three deep, over a sample: outliers do not pull that away. `center` has whole
+  // vectors' room.
   static void find_center(const Problem<T>& p, const Segment& s, T* center) {
-    constexpr int64_t kSample = 32;
+    constexpr int64_t kSample = 27;
     const int64_t sample = min(kSample, s.candidates);
     const T* rows[kSample];
     int64_t used = 0;
@@ -40,9 +41,15 @@ class Quantizer {
     }
     for (int64_t f = 0; f < p.width; f += W) {
       const Part<T> part{int(min<int64_t>(W, p.width - f))};
-      V mean{};
-      for (int64_t n = 0; n < used; ++n) mean += part.load(rows[n] + f) * (T(1) / used);
-      store(center + f, mean);
+      V v[kSample] = {};
+      for (int64_t n = 0; used && n < kSample; ++n)
+        v[n] = part.load(rows[n < used ? n : n % used] + f);
+      for (int64_t third = kSample / 3; third; third /= 3)
+        for (int64_t n = 0; n < third; ++n) {
+          const V a = v[n], b = v[n + third], c = v[n + 2 * third];
+          v[n] = max(min(a, b), min(max(a, b), c));
+        }
+      store(center + f, v[0]);
     }
   }
 

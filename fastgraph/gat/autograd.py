@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..backends import accumulator, backward_by_reference
 from ..graph import Csr
+from ..graph.pattern import save_with_patterns, saved_with_patterns
 from ..primitive import dense, differentiate, primitive
 from . import reference
 from .terms import Options, Scores
@@ -66,23 +67,23 @@ class Attention(torch.autograd.Function):
         ctx: Any, incoming: Csr, outgoing: Csr, options: Options, seed: Tensor | None, *inputs: Any
     ) -> tuple[Tensor, Tensor]:
         out, stats, weights = _attention(list(incoming[:3]), list(inputs), seed, *options)
-        ctx.incoming, ctx.outgoing, ctx.options = incoming, outgoing, options
-        ctx.save_for_backward(seed, stats, *inputs)
+        ctx.options = options
+        save_with_patterns(ctx, incoming, outgoing, seed, stats, *inputs)
         return out, weights
 
     @staticmethod
     def backward(ctx: Any, grad_out: Tensor, grad_weights: Tensor) -> tuple[Tensor | None, ...]:
-        seed, stats, *inputs = ctx.saved_tensors
+        incoming, outgoing, (seed, stats, *inputs) = saved_with_patterns(ctx)
         options = ctx.options
         grads = (grad_out, grad_weights if options.return_weights else None)
         if backward_by_reference(grad_out):
-            edges = ctx.incoming.coo()
+            edges = incoming.coo()
 
             def plain(value: Tensor, *scores: Any) -> tuple[Tensor, Tensor]:
                 return reference.attention(edges, value, Scores(*scores), seed, options)
 
             return None, None, None, None, *differentiate(plain, inputs, grads)
-        csr = [*ctx.incoming[:3], *ctx.outgoing[:3]]
+        csr = [*incoming[:3], *outgoing[:3]]
         slope, self_loops, dropout, _ = options
         found = iter(
             _attention_backward(csr, inputs, seed, slope, self_loops, dropout, stats, *grads)

@@ -215,6 +215,10 @@ class Graph:
         """[capacity]: `edge_weight` if it is given, and otherwise the graph's own weights."""
         if edge_weight is None:
             return self.slot_weight
+        if isinstance(edge_weight, Tensor) and edge_weight.dim() == 2:  # PyG takes a column too
+            edge_weight = edge_weight.squeeze(1)
+        if isinstance(edge_weight, Tensor) and edge_weight.dtype in (torch.int64, torch.int32):
+            edge_weight = edge_weight.to(torch.get_default_dtype())
         check_floats(op, "the edge weights", edge_weight, ("E",))
         return self.to_slots(op, "the edge weights", edge_weight)
 

@@ -97,3 +97,15 @@ def build_pattern(row: Tensor, col: Tensor, rows: int, cols: int, checked_for: s
         row = torch.arange(rows, device=row.device).index_select(0, row)
         col = torch.arange(cols, device=col.device).index_select(0, col)
     return Coo(row, col, rows, cols)
+
+
+def save_with_patterns(ctx: Any, first: Any, second: Any, *tensors: Tensor | None) -> None:
+    """Saves a CSR, its transpose and `tensors` for a backward, which then frees them all."""
+    if second is not None:  # otherwise no backward can follow
+        ctx.save_for_backward(*first[:3], *second[:3], *tensors)
+
+
+def saved_with_patterns(ctx: Any) -> tuple[Csr, Csr, Any]:
+    saved = ctx.saved_tensors
+    first = Csr(saved[0], saved[1], saved[2], saved[3].shape[0] - 1)
+    return first, Csr(saved[3], saved[4], saved[5], first.rows), saved[6:]

@@ -8,16 +8,12 @@ from torch import Tensor
 from ..backends import use_reference
 from ..checks import MAX_SIZE, check_count, check_floats, check_option, is_eager, is_known
 from ..graph import GraphLike
-from ..linear import linear, linear_each
+from ..linear import linear
 from ..neighbors import nearest
 from ..topk.op import owners
 from .aggregate import AGGREGATIONS, reduce_edges, sum_of_ends
 from .layer import Features, Layer
 from .network import Network, after_first_linear, first_linear, is_row_by_row
-
-
-def _is_autocast(x: Tensor) -> bool:
-    return not x.is_meta and torch.is_autocast_enabled(x.device.type)
 
 
 def _without_dead_slots(source: Tensor, target: Tensor, live: Tensor) -> tuple[Tensor, Tensor]:
@@ -43,22 +39,19 @@ class _EdgeLayer(Layer):
     def _messages(
         self, op: str, source: Tensor, target: Tensor, x_j: Tensor, x_i: Tensor
     ) -> Tensor:
-        """nn([x_i, x_j - x_i]) for each slot. Both forms are a sum of a term from each end."""
+        """nn([x_i, x_j - x_i]) for each slot.
+
+        Projecting each node first would be quicker, but loses the small differences of points that
+        lie far from the origin.
+        """
         first, width = first_linear(self.nn), x_j.shape[-1]
         if first is not None and first.in_features != 2 * width:
             raise ValueError(f"{op}: nn must take {2 * width} features, got {first.in_features}")
-        # Half precision would lose the small difference of two points that were projected first.
-        if first is None or x_j.element_size() == 2 or _is_autocast(x_j):
-            sent, own = torch.cat([torch.zeros_like(x_j), x_j], -1), torch.cat([x_i, -x_i], -1)
-            return self.nn(sum_of_ends(source, target, sent, own))
-        # The first dense layer runs once per node, not once per edge.
-        of_own, of_difference = first.weight.chunk(2, 1)
-        weights = [of_own - of_difference, of_difference]
-        if x_i is x_j:
-            own, sent = linear_each(x_i, weights, first.bias)
-        else:
-            own, sent = linear(x_i, weights[0], first.bias), linear(x_j, weights[1])
-        return after_first_linear(self.nn, sum_of_ends(source, target, sent, own))
+        sent, own = torch.cat([torch.zeros_like(x_j), x_j], -1), torch.cat([x_i, -x_i], -1)
+        pairs = sum_of_ends(source, target, sent, own)
+        if first is None:
+            return self.nn(pairs)
+        return after_first_linear(self.nn, linear(pairs, first.weight, first.bias))
 
     def _convolve(
         self, op: str, source: Tensor, target: Tensor, padded: bool, x_j: Tensor, x_i: Tensor

@@ -67,7 +67,8 @@ class GCNConv(Layer):
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
-        self._cache: tuple[Graph, tuple[Any, ...]] | None = None
+        # Under PyG's name, because its users clear the cache by setting this to None.
+        self._cached_edge_index: tuple[Graph, tuple[Any, ...]] | None = None
 
     def _normalize(self, x: Tensor, graph: Graph, weight: Tensor | None, sparse: bool) -> Operator:
         """PyG's loops: on a sparse matrix they add to its own. On weighted edges a node keeps its
@@ -91,8 +92,8 @@ class GCNConv(Layer):
 
     def _matrix(self, x: Tensor, edge_index: GraphLike, edge_weight: Tensor | None) -> Operator:
         op = "GCNConv"
-        if self._cache is not None:
-            graph, factors = self._cache
+        if self._cached_edge_index is not None:
+            graph, factors = self._cached_edge_index
             graph = as_graph(op, graph, (x.shape[-2], x.shape[-2]), x)
             return Operator(*graph.patterns(x), *factors)
         inputs = self._read(op, x, edge_index)
@@ -103,11 +104,11 @@ class GCNConv(Layer):
         matrix = self._normalize(x, graph, weight, sparse=inputs.values is not None)
         if self.cached and not (exporting() or torch._C._are_functorch_transforms_active()):
             copies = [f if f is None else reusable_copy(f) for f in matrix.factors]
-            self._cache = graph.snapshot(), (matrix.skip_loops, *copies)
+            self._cached_edge_index = graph.snapshot(), (matrix.skip_loops, *copies)
         return matrix
 
     def _apply(self, *args: Any, **kwargs: Any) -> "GCNConv":
-        self._cache = None  # it would stay on the old device, in the old type
+        self._cached_edge_index = None  # it would stay on the old device, in the old type
         return super()._apply(*args, **kwargs)
 
     def forward(

@@ -9,6 +9,7 @@ from ..backends import accumulator
 from ..checks import check_floats
 from ..graph import GraphLike
 from ..linear import linear
+from ..primitive import has_gradient
 from .aggregate import AGGREGATIONS, LINEAR, aggregate, neighborhoods
 from .layer import Features, Layer, Size, add_to
 from .network import Network, after_first_linear, first_linear, reset
@@ -49,7 +50,8 @@ class GINConv(Layer):
 
         first = first_linear(network)
         if first is not None and first.out_features < first.in_features:
-            sent = linear(sent, first.weight)  # the narrower rows travel along the edges
+            # The narrower rows travel along the edges. A copy is saved, so `x += conv(x)` works.
+            sent = linear(sent.clone() if has_gradient(first.weight) else sent, first.weight)
         adjacency = neighborhoods(op, graph, sent, inputs.values, aggr, eps)
         diagonal = eps.new_ones(sent.shape[-2], dtype=accumulator(sent.dtype)) + eps
         out = aggregate(adjacency.with_factors(*adjacency.factors[:3], diagonal), sent)

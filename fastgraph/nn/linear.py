@@ -20,6 +20,14 @@ class Linear(torch.nn.Linear):
 
     glorot = False  # otherwise torch's initialisation, which is PyG's default too
 
+    @property
+    def in_channels(self) -> int:
+        return self.in_features
+
+    @property
+    def out_channels(self) -> int:
+        return self.out_features
+
     def reset_parameters(self) -> None:
         if self.in_features == 0:  # nothing is drawn
             if self.bias is not None:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..backends import accumulator, backward_by_reference
 from ..graph import Coo, Csr
+from ..graph.pattern import save_with_patterns, saved_with_patterns
 from ..primitive import dense, differentiate, primitive
 from . import reference
 from .operator import Operator
@@ -33,17 +34,16 @@ class _RowMax(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, pattern: Csr, transposed: Csr, x: Tensor) -> Tensor:
         out, ties = _row_max(pattern.ptr, pattern.col, x)
-        ctx.pattern, ctx.transposed = pattern, transposed
-        ctx.save_for_backward(x, out, ties)
+        save_with_patterns(ctx, pattern, transposed, x, out, ties)
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        x, out, ties = ctx.saved_tensors
+        pattern, transposed, (x, out, ties) = saved_with_patterns(ctx)
         if backward_by_reference(grad):
-            edges = ctx.pattern.coo()
+            edges = pattern.coo()
             return None, None, *differentiate(lambda x: [reference.row_max(edges, x)], [x], [grad])
-        ptr, col = ctx.transposed[:2]
+        ptr, col = transposed[:2]
         return None, None, _row_max_backward(ptr, col, x, out, grad / ties)
 
 

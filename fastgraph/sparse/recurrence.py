@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..backends import backward_by_reference
 from ..graph import Coo
+from ..graph.pattern import save_with_patterns, saved_with_patterns
 from ..primitive import distinct, has_gradient
 from .operator import Operator, factor_gradients, step
 
@@ -37,18 +38,23 @@ def _finish(op: Operator, first: Tensor | None, partial: Sequence[Tensor]) -> Te
     return step(op, partial[0], 1.0, first, partial[1] if len(partial) > 1 else None)
 
 
+def _save(ctx: Any, op: Operator, tensors: Sequence[Tensor]) -> None:
+    ctx.skip_loops = op.skip_loops
+    save_with_patterns(ctx, op.pattern, op.transposed, *op.factors, *tensors)
+
+
 def _restore(ctx: Any, grad: Tensor) -> tuple[Operator, Sequence[Tensor]]:
-    saved = ctx.saved_tensors
-    op = ctx.structure.with_factors(*saved[:4])
+    pattern, transposed, saved = saved_with_patterns(ctx)
+    op = Operator(pattern, transposed, ctx.skip_loops, *saved[:4])
     return op.for_reference() if backward_by_reference(grad) else op, saved[4:]
 
 
 class _Recurrence(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, structure: Operator, hops: int, *inputs: Any) -> tuple[Tensor, ...]:
-        terms = _ascend(structure.with_factors(*inputs[:4]), inputs[4], hops)
-        ctx.structure = structure
-        ctx.save_for_backward(*inputs[:4], *(terms[:-1] if any(ctx.needs_input_grad[2:6]) else ()))
+        op = structure.with_factors(*inputs[:4])
+        terms = _ascend(op, inputs[4], hops)
+        _save(ctx, op, terms[:-1] if any(ctx.needs_input_grad[2:6]) else ())
         return tuple(terms[1:])
 
     @staticmethod
@@ -64,8 +70,7 @@ class _Clenshaw(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, structure: Operator, *inputs: Any) -> Tensor:
         op, tail = structure.with_factors(*inputs[:4]), inputs[5:]
-        ctx.structure = structure
-        ctx.save_for_backward(*inputs[:4], *(tail if any(ctx.needs_input_grad[1:5]) else ()))
+        _save(ctx, op, tail if any(ctx.needs_input_grad[1:5]) else ())
         return _finish(op, inputs[4], _descend(op, tail))
 
     @staticmethod

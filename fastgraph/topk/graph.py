@@ -66,7 +66,7 @@ def topk_graph(
     found = index >= 0
     weight = torch.where(found, score, 0)
     if metric == "euclidean" and sigma is not None:
-        weight = torch.exp(weight * (-0.5 / sigma**2))
+        weight = torch.exp(-0.5 * (weight / sigma) / sigma)
     elif metric == "euclidean":
         width = _mean_distance(weight, found, x, batch)
         width = width.masked_fill(width == 0, 1)

@@ -24,6 +24,7 @@ WEIGHTED = ["cheb", "gcn"]
 
 def neighbors(backend, x, k, batch=None, **options):
     """Each point's list of neighbours."""
+    batch = batch if batch is None else batch.to(backend.device)
     source, target = fg.knn_graph(x.to(backend.device), k, batch, **options).cpu()
     return [source[target == i].tolist() for i in range(len(x))]
 

@@ -98,6 +98,15 @@ def test_huge_and_masked_logits(backend):
     assert_matches_reference(backend, attention(False), *inputs)
 
 
+def test_a_saturated_softmax_gives_its_scores_no_gradient(backend):
+    value = torch.randn(6, 3, 8, device=backend.device) * 1e6
+    scores = torch.randn(6, 3, device=backend.device, requires_grad=True)
+    one_each = torch.stack([torch.randperm(6), torch.arange(6)]).to(backend.device)
+    out = fg.gat_attention(value, scores, scores, one_each)
+    grad = torch.autograd.grad(out, scores, torch.randn_like(out))[0]
+    assert not grad.any()
+
+
 def test_a_nan_stays_in_its_own_head_and_neighbourhood(backend):
     value, source, target = inputs_for(False, 6, 6, 3, 5)
     value[0, 1] = source[0, 1] = torch.nan
