@@ -14,6 +14,7 @@ from models.errors import InputError, listing
 from models.storage import OPTIONS
 
 MAX_FILES = 200_000
+_NO_CLASS = "not a recording in a class folder"
 _PROSE = re.compile(r"(read_?me|licen[cs]e|notes?)\b", re.I)
 
 
@@ -78,10 +79,17 @@ def _folder(root: Path) -> Catalog:
         sources = [source for path in readable if (source := dataset.label(path))]
         if sources and _is_download(dataset, root, sources, readable):
             layout, reason = dataset.NAME, f"not in the table of {dataset.NAME} recordings"
+            if dataset is not cwru and _is_sorted_by_fault(root, sources):
+                known = {source.path: source for source in sources}
+                sources = [
+                    replace(known.get(source.path, source), fault=source.fault)
+                    for source in _class_folders(root, readable)
+                ]
+                layout, reason = f"{layout} in class folders", _NO_CLASS
             break
     else:
         sources = _class_folders(root, readable)
-        layout, reason = "class folders", "not a recording in a class folder"
+        layout, reason = "class folders", _NO_CLASS
     used = {source.path for source in sources}
     skipped = [path.relative_to(root) for path in files if path not in used]
     notes = [f"skipped, as {reason}: {listing(skipped, 200)}"] if skipped else []
@@ -96,6 +104,16 @@ def _is_download(dataset: Dataset, root: Path, known: list[Source], files: list[
     if dataset is cwru:  # bare numbers are anyone's names, so ask for the download's own folders
         return any(re.search(r"\b(12|48)k|drive.?end", name, re.I) for name in folders)
     return 2 * len(known) > len(files)
+
+
+def _is_sorted_by_fault(root: Path, known: list[Source]) -> bool:
+    """Whether someone has made classes of a data set's files, whose labels then overrule ours."""
+    if any(source.path.parent == root for source in known):
+        return False
+    places = {(source.path.relative_to(root).parts[0], source.fault) for source in known}
+    folders, faults = map(set, zip(*places, strict=True))
+    as_downloaded = any(re.match(r"(bearing|gear)set|\d - ", name, re.I) for name in folders)
+    return len(folders) > 1 and len(places) == len(faults) and not as_downloaded
 
 
 def _class_folders(root: Path, readable: list[Path]) -> list[Source]:

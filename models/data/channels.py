@@ -1,5 +1,6 @@
 """Choose a file's signal, and read the sample rate and shaft speed stored beside it."""
 
+import math
 import re
 
 import numpy as np
@@ -29,7 +30,10 @@ def choose_channel(contents: Contents, wanted: str | None) -> Column:
     if len(matches) == 1 and matches[0].flaw and not is_clock(matches[0]):
         raise InputError(matches[0].flaw)
     if len(signals) == 1:
-        return next(iter(signals.values()))
+        (only,) = signals.values()
+        if wanted and not only.name.isdecimal() and not any(only is match for match in matches):
+            contents.notes.append(f"read its only signal, {only.name}, in place of {wanted!r}")
+        return only
     offer = listing(
         column.name if column.name == str(position) else f"{column.name} ({position})"
         for position, column in signals.items()
@@ -38,8 +42,9 @@ def choose_channel(contents: Contents, wanted: str | None) -> Column:
         return matches[0]
     if not signals:
         flaws = [column.flaw for column in contents.columns if column.flaw]
-        names = listing(column.name for column in contents.columns) or "no series of numbers"
-        raise InputError(flaws[0] if flaws else f"holds no vibration signal, only {names}")
+        names = listing(column.name for column in contents.columns)
+        others = f"only {names}" if names else "nor any series of real numbers"
+        raise InputError(flaws[0] if flaws else f"holds no vibration signal, {others}")
     if not wanted:
         problem = "has several channels"
     elif len(matches) == 1:
@@ -61,15 +66,25 @@ def _matches(columns: list[Column], wanted: str) -> list[Column]:
 
 
 def stated_rate(contents: Contents, signal: Column) -> float | None:
-    """The sample rate that the file gives. Raises if its time column has a gap."""
-    clocks = [
-        column
-        for position, column in enumerate(contents.columns)
-        if column.values.size == signal.values.size
-        and (is_named_clock(column) or (position == 0 and is_clock(column)))
-    ]
-    rates = [clock_rate(column) for column in clocks]
-    return contents.sample_rate or _setting(contents, _RATE) or next(filter(None, rates), None)
+    """The sample rate that the file gives. Raises if its time column has a gap or disagrees."""
+    rate = contents.sample_rate or _setting(contents, _RATE)
+    for position, column in enumerate(contents.columns):
+        named = is_named_clock(column)
+        # Further right, a rising column with a name of its own is a speed or a temperature.
+        likely = position == 0 or column.name.rpartition(":")[2].isdecimal()
+        if column.values.size == signal.values.size and (named or (likely and is_clock(column))):
+            timed = clock_rate(column)
+            if named and rate and timed and not rates_agree(rate, timed):
+                raise InputError(
+                    f"states a sample rate of {rate:g} Hz, but column {column.name} "
+                    f"runs at {timed:g} Hz; correct or remove one"
+                )
+            rate = rate or timed
+    return rate
+
+
+def rates_agree(a: float, b: float) -> bool:
+    return math.isclose(a, b, rel_tol=0.01)
 
 
 def stated_rpm(contents: Contents) -> float | None:

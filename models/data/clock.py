@@ -17,7 +17,7 @@ MIN_RATE = 250.0  # a column with no unit that implies less is not in seconds
 
 def plain_name(name: str) -> str:
     """`run.Time_[ms]` becomes `time ms`."""
-    return " ".join(re.findall(r"[^\W_]+", name.rstrip(".").rsplit(".", 1)[-1].casefold()))
+    return " ".join(re.findall(r"[^\W_]+", re.split(r"\.(?=\w)", name)[-1].casefold()))
 
 
 def is_named_clock(column: Column) -> bool:

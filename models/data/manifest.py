@@ -18,6 +18,8 @@ _TITLE_LINES = 50
 def read_manifest(path: Path) -> tuple[list[Source], list[str]]:
     """Return the rows, and notes on anything passed over."""
     try:
+        if path.suffix.lower() in (".mat", ".npy", ".wav"):
+            raise InputError("is one recording; --data takes a folder, or a manifest of labels")
         check_file(path, MAX_BYTES)
         with path.open(encoding="utf-8-sig") as file:
             lines = file.readlines()

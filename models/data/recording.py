@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from models.data.channels import choose_channel, stated_rate, stated_rpm
+from models.data.channels import choose_channel, rates_agree, stated_rate, stated_rpm
 from models.data.datasets import DATASETS
 from models.data.formats import read_file
 from models.data.formats.contents import Column
@@ -68,7 +68,7 @@ def load_recording(
         column = choose_channel(contents, source.channel or channel)
         signal = _checked_signal(column)
         own_rate = stated_rate(contents, column)
-        if source.sample_rate and own_rate and not _close(source.sample_rate, own_rate):
+        if source.sample_rate and own_rate and not rates_agree(source.sample_rate, own_rate):
             raise InputError(
                 f"was sampled at {own_rate:g} Hz, but the manifest says {source.sample_rate:g} Hz"
             )
@@ -79,7 +79,7 @@ def load_recording(
         cause = error.strerror if isinstance(error, OSError) else error
         raise InputError(f"{source.path}: {cause}") from error
     notes = contents.notes
-    if rate and sample_rate and not _close(rate, sample_rate):
+    if rate and sample_rate and not rates_agree(rate, sample_rate):
         notes.append(f"kept its own sample rate, {rate:g} Hz")
     if not rate and assumed_rate:
         notes.append(f"states no sample rate; taken as {assumed_rate:g} Hz, as in training")
@@ -94,10 +94,6 @@ def collect_notes(recordings: list[Recording]) -> list[str]:
         for note in recording.notes:
             files[note].append(recording.name)
     return [f"{listing(names, 3)}: {note}" for note, names in files.items()]
-
-
-def _close(a: float, b: float) -> bool:
-    return math.isclose(a, b, rel_tol=0.01)
 
 
 def _checked_signal(column: Column) -> np.ndarray:

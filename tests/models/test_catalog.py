@@ -114,6 +114,31 @@ def test_cwru(tmp_path):
         load(tmp_path / "109.mat", assumed_rate=12000)
 
 
+def test_numbered_files_of_ones_own_do_not_get_cwrus_labels(tmp_path):
+    (tmp_path / "worn").mkdir()
+    savemat(tmp_path / "worn/105.mat", {"x": noise()})
+    assert labels_in(tmp_path) == {"105.mat": ("worn", "", "")}
+    with pytest.raises(InputError, match="no class folders"):
+        find_sources(tmp_path / "worn")
+    with pytest.raises(InputError, match="is one recording"):
+        find_sources(tmp_path / "worn/105.mat")
+
+
+@pytest.mark.parametrize(
+    ("folders", "faults"),
+    [
+        (["good", "bad", "bad"], ["good", "bad", "bad"]),
+        (["1 - Baseline", "4 - Inner", "3 - Outer"], ["baseline", "inner", "outer"]),
+    ],
+)
+def test_class_folders_overrule_a_data_sets_labels(tmp_path, folders, faults):
+    names = ["baseline_1.mat", "InnerRaceFault_vload_1.mat", "OuterRaceFault_vload_1.mat"]
+    touch(tmp_path, *map("{}/{}".format, folders, names))
+    found = labels_in(tmp_path)
+    assert [found[name][0] for name in names] == faults
+    assert found[names[1]][2] == "vload_1"
+
+
 def assert_first_signal(root, expected, rate, rpm):
     for source in find_sources(root).sources:
         loaded = load_recording(source)

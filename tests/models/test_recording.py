@@ -128,6 +128,25 @@ def test_gaps_and_restarts(tmp_path, name, jump):
         load(table(tmp_path, **{name: time}, x=X))
 
 
+def test_an_unnamed_clock_counts_in_any_column(tmp_path):
+    np.save(tmp_path / "a.npy", np.c_[X, TIME])
+    assert_reads(tmp_path / "a.npy", X, 8000)
+    np.save(tmp_path / "a.npy", np.c_[X, TIME + (TIME > 0.1)])
+    with pytest.raises(InputError, match="gap in the recording"):
+        load(tmp_path / "a.npy")
+
+
+def test_a_stated_rate_must_agree_with_the_clock(tmp_path):
+    with pytest.raises(InputError, match="48000 Hz, but column time runs at 8000 Hz"):
+        load(table(tmp_path, time=TIME, x=X, fs=48000))
+
+
+def test_reading_another_channel_than_the_one_asked_for_is_noted(tmp_path):
+    path = table(tmp_path, **{"Accel. T": X, "Temp. (°C)": Y})
+    assert load(path, channel="z").notes == ["read its only signal, Accel. T, in place of 'z'"]
+    assert load(path, channel="accel").notes == []
+
+
 def test_a_files_own_rate_is_never_overruled_silently(tmp_path):
     path = table(tmp_path, time=TIME, x=X)
     loaded = load(path, sample_rate=12000)

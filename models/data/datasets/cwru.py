@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+from scipy.io import whosmat
+
 from models.data.formats.contents import Contents
 from models.data.source import Source
 
@@ -30,8 +32,17 @@ def _file_number(path: Path) -> int | None:
     return int(path.stem) if path.stem.isdecimal() and path.suffix.lower() == ".mat" else None
 
 
+def _is_someone_elses(path: Path) -> bool:
+    """Anyone may number their files, so the variables' names decide."""
+    try:
+        with path.open("rb") as file:
+            return not any(_VARIABLE.fullmatch(name) for name, *_ in whosmat(file))
+    except Exception as error:  # a damaged file is reported when it is read
+        return isinstance(error, NotImplementedError)  # version 7.3, which CWRU's files predate
+
+
 def label(path: Path) -> Source | None:
-    if (number := _file_number(path)) not in _FILES:
+    if (number := _file_number(path)) not in _FILES or _is_someone_elses(path):
         return None
     fault, size, hp = _FILES[number]
     # Each (fault, size) is one bearing, so holding out a size holds out whole bearings.

@@ -14,6 +14,8 @@ _NUMBER = {
 }
 _MISSING = re.compile(r"[+-]?(nan|inf)|n/?a|null|none|#.*[!?]|#n/a", re.I)
 _UNIT = re.compile(r"[\[(].*[\])]|[mµμun]?s(ec)?|m?[gv]|m?m/s.{0,2}|hz|rpm|n\W?m|-", re.I)
+_MARKER = re.compile(r"err(or)?|ovl|ovf|over(load|flow|range)|invalid|[?\ufffd]+", re.I)
+_DATE = re.compile(r"\d\d?\.\d\d?\.\d\d(\d\d)?|\d{4}\.\d\d\.\d\d")
 _BODY_ROWS = 100
 
 
@@ -26,6 +28,7 @@ class Layout:
     kinds: str  # per column: n for numbers, d for other text with digits (dates), t for the rest
     fields: int  # per line, counting trailing separators
     quoted: bool  # whether the data has quotes; if not, one in a title must not open a cell
+    doubtful: int | None  # the line above the data, if it might be a sample after all
 
 
 def find_layout(lines: list[str]) -> Layout:
@@ -39,17 +42,34 @@ def find_layout(lines: list[str]) -> Layout:
         example = f", such as {body[0][:60]!r}" if body else ""
         raise InputError(f"found no column of plain numbers in its rows{example}")
     rows = [_cells(line, separator) for line in lines]
-    first = next(i for i, row in enumerate(rows) if _is_data(row, kinds, decimal))
+    tag = "".join(_cells(body[0], separator)[:1])
+    first = next(i for i, row in enumerate(rows) if _is_data(row, kinds, decimal, tag))
+    above = [i for i in range(first) if rows[i]]
+    while above and _is_garbled_sample([rows[i] for i in above[-2:]], kinds, decimal):
+        first = above.pop()
+    titles = [rows[i] for i in above]
+    header = _header(titles, len(kinds))
+    if separator == WHITESPACE and len(header) > max(map(len, rows[first:])):
+        header = []  # its names hold spaces, so they cannot be matched to columns
+    doubtful = above[-1] if _is_doubtful(titles, header, len(kinds)) else None
+    for column in range(len(kinds), len(header)):  # a channel that stops early is still one
+        if "n" not in _kinds([row[column] for row in rows[first:] if row[column:]], decimal):
+            break
+        kinds += "n"
+    names = [name.lstrip("#% ") or str(i) for i, name in enumerate(header or [""] * len(kinds))]
+    unit = titles[-1][0] if header and header is not titles[-1] else ""
+    if names[0].isalpha() and re.fullmatch(r"\W*[mµμun]s\W*", unit):
+        names[0] += f" {unit}"  # the sample rate depends on the clock's unit
     fields = max(len(_split(line, separator)) for line in lines[first:])
-    names = _names([row for row in rows[:first] if row], len(kinds))
-    return Layout(
-        separator, decimal, first, names, kinds, fields, any('"' in line for line in lines[first:])
-    )
+    quoted = any('"' in line for line in lines[first:])
+    return Layout(separator, decimal, first, names[: len(kinds)], kinds, fields, quoted, doubtful)
 
 
 def _split(line: str, separator: str) -> list[str]:
     if separator == WHITESPACE:
-        line, separator = line.strip().replace("\t", " "), " "
+        # `# Time (s) x` names two columns.
+        line = re.sub(r"^[#%] +(?=[^\W\d])|(?<=\w) +(?=[\[(])", "", line.strip().replace("\t", " "))
+        separator = " "
     return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
 
 
@@ -107,8 +127,11 @@ def _commas_are_decimal(lines: list[str]) -> bool:
     )
 
 
-def _is_data(cells: list[str], kinds: str, decimal: str) -> bool:
-    """A row that starts like the data is data, however damaged the rest of it is."""
+def _is_data(cells: list[str], kinds: str, decimal: str, tag: str) -> bool:
+    """A row that starts like the data is data, however damaged the rest of it is.
+
+    `tag` is the first cell of a typical row.
+    """
     found = _kinds(cells, decimal)
     if not cells or (len(cells) == 1 < len(kinds) and cells[0].isdecimal()):
         return False
@@ -117,17 +140,51 @@ def _is_data(cells: list[str], kinds: str, decimal: str) -> bool:
     ]:
         return False  # the column numbers that pandas writes as a header
     if kinds[0] == "t":
-        return found == kinds
-    damaged = found[1:] == kinds[1:] and bool(re.search(r"\d[.,]\d{3}", cells[0]))
-    return (found[0] == kinds[0] or not cells[0] or damaged) and "n" in found
+        return found.startswith(kinds) or bool(cells[0] and cells[0] == tag)
+    return (found[0] == kinds[0] or not cells[0]) and "n" in found
 
 
-def _names(above: list[list[str]], width: int) -> list[str]:
+def _is_garbled_number(cell: str) -> bool:
+    """Such as ~0.125, 0.1x5 or ERR, and unlike a name, a date or 25.6kHz."""
+    nearly = re.fullmatch(r"\W*\d+[.,]\S*|\S*\d[.,]\d{3}\S*", cell) and not _DATE.fullmatch(cell)
+    return bool(_MARKER.fullmatch(cell) or (nearly and sum(map(str.isalpha, cell)) < 2))
+
+
+def _is_garbled_sample(above: list[list[str]], kinds: str, decimal: str) -> bool:
+    """Whether the last of the rows above the data is a sample with a damaged cell."""
+    cells = above[-1]
+    if len(cells) != len(kinds):
+        return False
+    found = _kinds(cells, decimal)
+    odd = [cell for cell, a, b in zip(cells, found, kinds, strict=True) if a != b]
+    if odd and all(map(_is_garbled_number, odd)):
+        return True
+    # A word among measurements is a setting, such as `gain,0.125`, unless it is under the header.
+    under_header = len(set(above[0])) == len(kinds) and "n" not in _kinds(above[0], decimal)
+    measured = any(_NUMBER[decimal].fullmatch(c) and re.search(r"[.,]\d{3}", c) for c in cells)
+    return len(odd) == 1 and under_header and measured
+
+
+def _is_doubtful(above: list[list[str]], header: list[str], width: int) -> bool:
+    """Whether the last row above the data is as wide as a sample, and has no clear purpose."""
+    if not above or len(above[-1]) != width or _is_units(above[-1]):
+        return False
+    if above[-1] is not header:
+        return True
+    # One word over another is a title and a header, or a header and a garbled sample.
+    return width == 1 and len(above) > 1 and all(len(" ".join(r).split()) == 1 for r in above[-2:])
+
+
+def _is_units(row: list[str]) -> bool:
+    return all(_UNIT.fullmatch(cell) for cell in row if cell)
+
+
+def _header(above: list[list[str]], width: int) -> list[str]:
     """The lowest row that names every column, passing over units and `name, value` settings."""
     for distance, row in enumerate(reversed(above)):
         fits = len(row) == width or (distance == 0 and len(row) > width)
-        units = all(_UNIT.fullmatch(cell) for cell in row if cell)
         setting = any(_NUMBER["."].fullmatch(c.replace(",", ".")) and len(c) > 2 for c in row)
-        if fits and not units and not setting and (len(set(row)) > 1 or width == 1):
-            return [name.lstrip("#% ") or str(i) for i, name in enumerate(row[:width])]
-    return [str(i) for i in range(width)]
+        named = any(map(str.isalnum, "".join(row))) and (len(set(row)) > 1 or width == 1)
+        if fits and named and not setting and not _is_units(row):
+            return row
+    return []
