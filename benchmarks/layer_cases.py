@@ -1,5 +1,6 @@
 """Whole layers against PyG, eager and compiled, and against the recurrence on torch's CSR."""
 
+import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -136,7 +137,7 @@ def _prepare(s: Setting, device: torch.device) -> Prepared:
 
     def raw() -> Call:
         if s.mode == "accelerate":
-            model = torch.nn.ModuleList([theirs])
+            model = torch.nn.ModuleList([copy.deepcopy(theirs)])
             fg.accelerate(model)
             return call(model[0], edge_index, model)
         return call(compiled(ours) if s.mode == "compile" else ours, edge_index, ours)

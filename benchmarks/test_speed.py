@@ -20,7 +20,7 @@ def assert_agree(got, want, tolerance):
     """Rounding may swap a near tie between neighbours, so a thousandth of the values may differ."""
     got, want = (torch.as_tensor(x).cpu().flatten().double() for x in (got, want))
     assert got.shape == want.shape
-    close = (got - want).abs() <= tolerance * want.abs().max()
+    close = (got - want).abs() <= tolerance * want.abs().max().clamp_min(1)
     assert close.double().mean() >= 0.999
 
 

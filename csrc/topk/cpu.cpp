@@ -20,10 +20,17 @@ Search choose(const Segment& s, const TopkArgs& a) {
 template <class T>
 void score_all(const Problem<T>& p, BestLists<T>& lists, int64_t first, int64_t queries,
                int64_t begin, int64_t end) {
+  // Each query prefetches its share of the next candidates but one, so that memory never idles.
+  const int64_t block = kLanes<T> * p.width * sizeof(T),
+                share = round_up(ceil_div(block, queries), 64);
   for (int64_t j = begin; j < end; j += kLanes<T>)
-    for (int64_t q = 0; q < queries; ++q)
+    for (int64_t q = 0; q < queries; ++q) {
+      for (int64_t at = q * share; j + 3 * kLanes<T> < end && at < min(block, (q + 1) * share);
+           at += 64)
+        __builtin_prefetch(reinterpret_cast<const char*>(p.base_row(j + 2 * kLanes<T>)) + at);
       p.offer(lists[q], first + q, iota<Int<T>>() + Int<T>(j), min<int64_t>(kLanes<T>, end - j),
               [=](int l) FG_LAMBDA { return j + l; });
+    }
 }
 
 // With few queries and many candidates, the threads share out the candidates.
