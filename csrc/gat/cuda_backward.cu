@@ -18,6 +18,9 @@ enum Summary { kTargetScore, kPeak, kScale, kDelta };
 
 FG_DEVICE float leaky_slope(float z, float slope) { return z > 0 ? 1 : slope; }
 
+// Where one edge has all the weight, scores have no gradient, but the sums cancel only to rounding.
+FG_DEVICE bool saturated(float scale) { return scale == 1; }
+
 // d = dropout (<grad_out[i], value[j]> + grad_weights[e]), for a walk from either end.
 struct WeightGradients {
   Floats<kBatch> dropout, direct;
@@ -70,8 +73,10 @@ struct Targets : Summed<2 * N + 1> {
   FG_DEVICE void finish() {
     const float delta = state[2 * N];
 #pragma unroll
-    for (int i = 0; i < N; ++i)
-      state[i] = fmaf(-delta, state[N + i], state[i]) * (V2 ? at.att[i] : 1);
+    for (int i = 0; i < N; ++i) {
+      const float sum = fmaf(-delta, state[N + i], state[i]) * (V2 ? at.att[i] : 1);
+      state[i] = saturated(scale) ? 0 : sum;
+    }
     if constexpr (V2) {
       if (at.in_features) store<T, V>(a.grad_query, at.pack_of(at.row), state);
     }
@@ -129,7 +134,8 @@ struct Sources : Summed<V + !V2> {
       const float z = source + target[u][kTargetScore] + edge[u];
       if constexpr (!V2) logit[u] = leaky(z, slope);
       const float p = __expf(logit[u] - target[u][kPeak]) * target[u][kScale];
-      const float grad_logit = p * (d(u, dot[u]) - target[u][kDelta]);
+      const float grad_logit =
+          saturated(target[u][kScale]) ? 0 : p * (d(u, dot[u]) - target[u][kDelta]);
 #pragma unroll
       for (int i = 0; i < V; ++i) state[i] = fmaf(p * d.dropout[u], grad[u][i], state[i]);
       if constexpr (V2) {
