@@ -1,18 +1,15 @@
 """MTAGCN: a shared trunk of convolutions and graph blocks, and an attention branch per task."""
 
-from typing import ClassVar
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 import fastgraph as fg
-from models.data.augment import Augmentation
 from models.data.labels import Labels
 from models.networks.base import Network, Output
 from models.networks.blocks import ECA, ConvBlock, NormReLU, SqueezeExcite, max_pool
 from models.networks.graphs import TopKGraph
-from models.networks.recipe import Recipe
+from models.networks.recipe import MTAGCN_RECIPES
 
 WIDTHS = (16, 32, 64)
 KERNELS = (7, 5, 3)
@@ -44,18 +41,20 @@ class GraphBlock(nn.Module):
 class Branch(nn.Module):
     """One task. At each stage u = shared + previous, and next = pool(conv(u + attention(u)))."""
 
-    def __init__(self, outputs: int, attention: str) -> None:
+    def __init__(self, outputs: int, attention: str | None) -> None:
         super().__init__()
-        self.gates = nn.ModuleList(ATTENTION[attention](width) for width in WIDTHS)
+        self.gates = nn.ModuleList(ATTENTION[attention](width) for width in WIDTHS if attention)
         self.convs = nn.ModuleList(ConvBlock(width, 2 * width, 1) for width in WIDTHS)
         self.head = fg.nn.Linear(2 * WIDTHS[-1], outputs)
 
     def forward(self, shared: list[Tensor]) -> tuple[Tensor, Tensor]:
         """Return the task's logits and the features they come from."""
         x = shared[0]
-        for stage, (gate, conv) in enumerate(zip(self.gates, self.convs, strict=True)):
+        for stage, conv in enumerate(self.convs):
             u = shared[stage] + x if stage else x
-            x = max_pool(conv(u * (1 + gate(u.mean(1))).unsqueeze(1)), POOL)
+            if self.gates:
+                u = u * (1 + self.gates[stage](u.mean(1))).unsqueeze(1)
+            x = max_pool(conv(u), POOL)
         features = x.mean(1)
         return self.head(features), features
 
@@ -63,28 +62,8 @@ class Branch(nn.Module):
 class MTAGCN(Network):
     """A class's score is the sum of its tasks' logits, and the loss is Eq. 18."""
 
-    recipes: ClassVar[dict[str, Recipe]] = {
-        "default": Recipe(
-            "adam",
-            6e-3,
-            batch=32,
-            weight_decay=0.01,
-            anneal=True,
-            budget=64_000,
-            overlap=0.5,
-            # With one window of context, stronger changes blur severities on clean signals.
-            augmentation=Augmentation(noisy_share=0.25, snr_db=(10, 30), equaliser_db=0),
-        ),
-        "paper": Recipe(
-            "adam",
-            1e-3,
-            batch=32,
-            epochs=300,
-            windows_per_class=200,
-            split="random",
-            settings={"standardize": False},
-        ),
-    }
+    recipes = MTAGCN_RECIPES
+    has_graphs = has_attention = True
 
     def __init__(
         self,
@@ -104,13 +83,17 @@ class MTAGCN(Network):
             nn.Sequential(
                 ConvBlock(inputs, width, kernel),
                 ConvBlock(width, width, kernel),
-                GraphBlock(-(-window // POOL**stage), width, nodes),
+                GraphBlock(-(-window // POOL**stage), width, nodes)
+                if self.has_graphs
+                else nn.Identity(),
             )
             for stage, (inputs, width, kernel) in enumerate(
                 zip((1, *WIDTHS), WIDTHS, KERNELS, strict=False)
             )
         )
-        self.branches = nn.ModuleList(Branch(len(n), attention) for n in labels.names.values())
+        self.branches = nn.ModuleList(
+            Branch(len(n), attention if self.has_attention else None) for n in labels.names.values()
+        )
 
     def forward(self, windows: Tensor, lengths: Tensor, targets: Tensor | None = None) -> Output:
         shared: list[Tensor] = []
@@ -126,3 +109,15 @@ class MTAGCN(Network):
                 loss = F.cross_entropy(z, y, ignore_index=-1, reduction="sum")
                 losses[task] = weight * loss / len(y)
         return Output(scores, torch.cat(features, 1), losses)
+
+
+class M1(MTAGCN):
+    """The ablation without graph blocks."""
+
+    has_graphs = False
+
+
+class M2(MTAGCN):
+    """The ablation without attention."""
+
+    has_attention = False
