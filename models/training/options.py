@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import tyro
 
@@ -21,11 +21,7 @@ from models.cli import (
 from models.networks import NETWORKS
 from models.storage import OPTIONS, read_json
 
-if TYPE_CHECKING:
-    ModelName = str
-else:
-    ModelName = Literal[tuple(NETWORKS)]
-
+ModelName = Annotated[str, tyro.conf.arg(metavar="NAME", help=f"One of {', '.join(NETWORKS)}.")]
 SplitName = Annotated[
     Literal["time", "file", "random", "condition", "part"] | None,
     tyro.conf.arg(metavar="{time,file,random,condition,part}", help_behavior_hint=""),
@@ -43,7 +39,6 @@ class Options:
     out: Location = None
     """The run's folder, which must be new or empty. Default: runs/MODEL-1, -2 and so on."""
     model: ModelName = "mtagcn"
-    """The network."""
     recipe: Literal["default", "paper"] = "default"
     """How to train it. `paper` uses the paper's optimiser, epochs, scaling and split."""
     epochs: Count = None
@@ -64,8 +59,8 @@ class Options:
     """For files that do not state theirs."""
     resample: Hertz = None
     """The rate to work at. Default: the lowest in the data."""
-    window: int = 1024
-    """Samples per window."""
+    window: Count = None
+    """Samples per window. Default: the recipe's choice for this data."""
     stride: Count = None
     """Samples between training windows. Default: half a window."""
     rpm: Number = None
@@ -87,7 +82,12 @@ class Options:
     reconstruction_weight: float = 1.0
     """ChebyAT: the reconstruction error's weight in the loss."""
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "model", self.model.lower())
+
     def check(self) -> None:
+        if self.model not in NETWORKS:
+            raise FlagError(f"there is no model {self.model!r}; choose from {', '.join(NETWORKS)}")
         check_range(self, "epochs", 1, 100_000)
         check_range(self, "seed", 0, 2**32 - 1)
         check_range(self, "window", MIN_WINDOW, MAX_WINDOW)

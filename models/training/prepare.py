@@ -95,7 +95,7 @@ def prepare(options: Options, recipe: Recipe) -> Prepared:
             for source in catalog.sources
         ]
         layout, notes = catalog.layout, catalog.notes + collect_notes(recordings)
-    window = options.window
+    window = options.window or 1024
     preprocessing = plan_preprocessing(recordings, window, options.resample, options.sample_rate)
     for recording in recordings:
         recording.replace_signal(preprocessing.apply(recording))
