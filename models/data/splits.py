@@ -167,16 +167,38 @@ def _by_group(
     split.test += [whole(r) for r in recordings if group_of(r) in tested]
     rest = [r for r in recordings if group_of(r) not in tested]
 
-    # A group is spared for validation only if two are left to learn from, or if it cannot be cut.
-    keep = 2 if all(_can_cut(r, window) for r in rest) else 1
-    validated = _spare_groups(rest, groups, group_of, class_of, keep, shared=kind == "condition")
-    split.validation += [whole(r) for r in rest if group_of(r) in validated]
+    if kind == "condition":
+        validated = _inner_condition(rest, window)
+    else:  # a group is spared only if two are left to learn from, or if it cannot be cut
+        keep = 2 if all(_can_cut(r, window) for r in rest) else 1
+        spared = _spare_groups(rest, groups, group_of, class_of, keep, shared=False)
+        validated = {r.name for r in rest if group_of(r) in spared}
+    split.validation += [whole(r) for r in rest if r.name in validated]
     covered = {class_of(segment.recording) for segment in split.validation}
-    for recording in (r for r in rest if group_of(r) not in validated):
+    for recording in (r for r in rest if r.name not in validated):
         if class_of(recording) in covered or recording.signal.size < 2 * window:
             split.train.append(whole(recording))
         else:
             _cut(recording, window, [split.train, split.validation])
+
+
+def _inner_condition(recordings: list[Recording], window: int) -> set[str]:
+    """The files to validate on: those of a middle condition, if three others are left to learn.
+
+    Sparing an end would narrow the range trained on, and might leave the test outside it.
+    """
+    order = sorted({r.source.condition for r in recordings}, key=natural_order)
+    inwards = sorted(order, key=lambda name: abs(order.index(name) - (len(order) - 1) / 2))
+    spared = _spare_groups(
+        recordings, inwards[:-2], lambda r: r.source.condition, _class, keep=3, shared=True
+    )
+    if spared:
+        return {r.name for r in recordings if r.source.condition in spared}
+    # A class whose files hold one window each cannot be cut, so it gives up some of them.
+    cuttable = {_class(r) for r in recordings if r.signal.size >= 2 * window}
+    short = [r for r in recordings if _class(r) not in cuttable]
+    files = [r.name for r in sorted(short, key=lambda r: inwards.index(r.source.condition))]
+    return _spare_groups(short, list(dict.fromkeys(files)), lambda r: r.name, _class, 1, False)
 
 
 def _spare_groups(

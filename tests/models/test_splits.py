@@ -82,10 +82,21 @@ def test_the_seed_decides(kind):
 
 
 @pytest.mark.parametrize("value", ["1 hp", "1HP", "1", "1.0"])
-def test_validation_holds_out_a_condition_too(value):
-    result = split(rig(), "condition", test_on=[value])
+def test_validation_holds_out_a_middle_condition_too(value):
+    result = split(rig(conditions=6), "condition", test_on=[value])
     found = [values(part, "condition") for part in result.parts.values()]
-    assert found == [{"0 hp", "2 hp"}, {"3 hp"}, {"1 hp"}]
+    assert found == [{"0 hp", "2 hp", "4 hp", "5 hp"}, {"3 hp"}, {"1 hp"}]
+
+
+@pytest.mark.parametrize("size", [WINDOW, 3 * WINDOW, 12 * WINDOW])
+@pytest.mark.parametrize("conditions", [2, 3, 4, 5, 12])
+def test_training_keeps_both_end_conditions_and_at_least_three(conditions, size):
+    result = split(rig(conditions, size=size), "condition", test_on=["1"])
+    rest = [f"{number} hp" for number in range(conditions) if number != 1]
+    trained = values(result.train, "condition")
+    assert {rest[0], rest[-1]} <= trained
+    assert len(trained) == len(rest) - (len(rest) > 3)
+    assert values(result.validation, "fault") == {"a", "b"}
 
 
 def test_a_test_class_that_training_lacks_is_named_and_left_out():
