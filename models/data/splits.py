@@ -1,18 +1,17 @@
 """Cut recordings into training, validation and test segments, before any windowing."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from itertools import pairwise
 
 import numpy as np
 
-from models.data.catalog import label_key
 from models.data.labels import natural_order
 from models.data.leaks import check_leaks
 from models.data.recording import Recording
 from models.data.segment import Segment, whole
+from models.data.selection import find_group
 from models.errors import InputError, listing
 
 HELD_OUT = 0.2  # the share for testing, and again for validation
@@ -42,19 +41,27 @@ def split_recordings(
     context: int = 1,
     test_on: Sequence[str] = (),
     seed: int = 0,
+    fold: Sequence[int] = (),
 ) -> Split:
-    """Split by time, file, random, condition or part. `context` is the windows per graph."""
-    split = Split(kind or _default_kind(recordings, window))
+    """Split by time, file, random, condition or part. `context` is the windows per graph.
+
+    A `fold`, given as (index, count), is one round of cross-validation, whatever the `kind`.
+    """
+    split = Split("fold" if fold else kind or _default_kind(recordings, window))
     rng = np.random.default_rng(seed)
-    if split.kind == "time":
+    if fold:
+        _by_fold(split, recordings, window, *fold)
+    elif split.kind == "time":
         _by_time(split, recordings, window)
     elif split.kind == "random":
         _at_random(split, recordings, window, context, rng)
     else:
         _by_group(split, recordings, window, test_on, rng)
-    split.notes += check_leaks(split.kind, split.parts)
+    split.notes += check_leaks("time" if fold else split.kind, split.parts)
     _match_classes(split)
     for name, segments in split.parts.items():
+        if not segments and fold:
+            raise InputError(f"the recordings are too short for {fold[1]} folds; lower --folds")
         if not segments:
             raise InputError(
                 f"--split {split.kind} leaves no {name} data: it needs more recordings of each "
@@ -116,6 +123,34 @@ def _by_time(split: Split, recordings: list[Recording], window: int) -> None:
         )
 
 
+def _by_fold(
+    split: Split, recordings: list[Recording], window: int, index: int, count: int
+) -> None:
+    """Cut each recording into `count` stretches: test on one, and validate on the next.
+
+    A shorter recording gives a window to each of some folds, and its class's next one carries on.
+    """
+    firsts: dict[object, int] = {}  # copies, and a file's channels, are dealt alike
+    for members in _by_class(recordings):
+        dealt = 0
+        for recording in members:
+            keys = recording.digest, recording.source.path.resolve()
+            windows = recording.signal.size // window
+            pieces = min(count, windows)
+            first = next((firsts[key] for key in keys if key in firsts), None)
+            if first is None:
+                first = dealt if pieces < count else 0
+                dealt += pieces
+            firsts |= dict.fromkeys(keys, first)
+            starts = [windows * piece // pieces * window for piece in range(pieces)]
+            for piece, (start, stop) in enumerate(pairwise([*starts, recording.signal.size])):
+                ahead = (first + piece - index) % count
+                part = split.test if ahead == 0 else split.validation if ahead == 1 else split.train
+                if part and part[-1].recording is recording and part[-1].stop == start:
+                    start = part.pop().start  # so that training windows may span the two
+                part.append(Segment(recording, start, stop))
+
+
 def _at_random(
     split: Split, recordings: list[Recording], window: int, context: int, rng: np.random.Generator
 ) -> None:
@@ -160,7 +195,7 @@ def _by_group(
     groups = sorted({group_of(r) for r in recordings}, key=natural_order, reverse=True)
     if kind == "file":
         groups = [groups[i] for i in rng.permutation(len(groups))]
-    tested = {_find_group(value, groups, kind) for value in test_on} or _spare_groups(
+    tested = {find_group(value, groups, kind, "--test-on") for value in test_on} or _spare_groups(
         recordings, groups, group_of, class_of, keep=1, shared=kind == "condition"
     )
     split.test_on = sorted(tested, key=natural_order)
@@ -228,29 +263,6 @@ def _spare_groups(
             if shared:
                 break
     return taken
-
-
-def _find_group(value: str, groups: list[str], kind: str) -> str:
-    def quantity(text: str) -> float | str:
-        match = re.fullmatch(r"(\d*[.,]?\d+) ?[a-z%]*", label_key(text))
-        return float(match[1].replace(",", ".")) if match else text
-
-    def same_file(group: str) -> bool:
-        tail = Path(value).parts
-        return (
-            Path(group).parts[-len(tail) :] == tail
-            or Path(group).resolve() == Path(value).resolve()
-        )
-
-    matches = [group for group in groups if label_key(group) == label_key(value)] or [
-        group
-        for group in groups
-        if (same_file(group) if kind == "file" else quantity(group) == quantity(value))
-    ]
-    if len(matches) != 1:
-        choices = listing(sorted(matches or groups, key=natural_order), 30)
-        raise InputError(f"--test-on {value}: name one {kind} of {choices}")
-    return matches[0]
 
 
 def _match_classes(split: Split) -> None:

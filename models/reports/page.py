@@ -11,6 +11,7 @@ import matplotlib
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 
 from models.errors import printable
 from models.reports.wording import percent
@@ -61,12 +62,22 @@ def colour(index: int) -> tuple[float, float, float, float]:
     return matplotlib.colormaps["tab20"](2 * (index % 10) + index // 10 % 2)
 
 
+def as_shares(axes: Axes) -> None:
+    axes.set_ylim(0, 1.03)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+def short(name: str, most: int = 32) -> str:
+    name = printable(name)
+    return name if len(name) <= most else f"{name[: most - 1]}…"
+
+
 def side_legend(
     axes: Axes, handles: Sequence[Artist], names: Sequence[str], most: int = 16
 ) -> None:
-    short = [name if len(name) <= 32 else f"{name[:31]}…" for name in map(printable, names[:most])]
+    shown = [short(name) for name in names[:most]]
     legend = axes.legend(
-        handles[:most], ["."] * len(short), loc="upper left", bbox_to_anchor=(1, 1)
+        handles[:most], ["."] * len(shown), loc="upper left", bbox_to_anchor=(1, 1)
     )
-    for text, name in zip(legend.get_texts(), short, strict=True):
+    for text, name in zip(legend.get_texts(), shown, strict=True):
         text.set_text(name)  # passed to legend(), a name that starts with _ may be dropped

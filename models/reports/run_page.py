@@ -3,27 +3,24 @@
 from functools import partial
 from typing import Any
 
-import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, PercentFormatter
-from sklearn.manifold import TSNE
+from matplotlib.ticker import MaxNLocator
 
-from models.data.labels import natural_order
 from models.reports import wording
-from models.reports.page import colour, figure, render, side_legend
+from models.reports.feature_map import draw_map
+from models.reports.page import as_shares, figure, render
 
-MIN_MAP_WINDOWS = 5
 
-
-def run_page(record: dict[str, Any], features: np.ndarray, truth: np.ndarray) -> str:
-    """`features` and `truth` are those of a sample of test windows."""
+def run_page(record: dict[str, Any], points: dict[str, Any] | None) -> str:
+    """`points` is the `feature_map` of a sample of test windows."""
     figures = {}
     if record["history"]:
         figures["Learning curve: loss"] = figure(partial(_losses, record))
         figures["Learning curve: validation"] = figure(partial(_validation, record))
-    figures["Test accuracy against added noise"] = figure(partial(_noise, record))
-    if len(features) >= MIN_MAP_WINDOWS and np.ptp(features, axis=0).any():
-        figures["t-SNE of test windows' features"] = figure(partial(_map, features, truth))
+    if record["noise"]:
+        figures["Test accuracy against added noise"] = figure(partial(_noise, record))
+    if points:
+        figures["t-SNE of test windows' features"] = figure(partial(draw_map, points))
     data = record["data"]
     return render(
         "run.html",
@@ -60,7 +57,7 @@ def _validation(record: dict[str, Any], axes: Axes) -> None:
         name: [r["validation"][key] for r in record["history"]] for key, name in names.items()
     }
     _over_epochs(record, curves, axes)
-    _as_shares(axes)
+    as_shares(axes)
 
 
 def _noise(record: dict[str, Any], axes: Axes) -> None:
@@ -69,22 +66,4 @@ def _noise(record: dict[str, Any], axes: Axes) -> None:
         axes.plot([row["snr_db"] for row in rows], [row[task] for row in rows], ".-", label=task)
     axes.set(xlabel="signal-to-noise ratio (dB)", xticks=[row["snr_db"] for row in rows])
     axes.legend()
-    _as_shares(axes)
-
-
-def _as_shares(axes: Axes) -> None:
-    axes.set_ylim(0, 1.03)
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
-
-
-def _map(features: np.ndarray, truth: np.ndarray, axes: Axes) -> None:
-    perplexity = min(30, (len(features) - 1) / 3)
-    x, y = TSNE(perplexity=perplexity, max_iter=500, random_state=0).fit_transform(features).T
-    classes = np.array([" / ".join(filter(None, labels)) for labels in truth], dtype=object)
-    names = sorted(set(classes), key=natural_order)
-    dots = [
-        axes.scatter(x[classes == name], y[classes == name], s=9, color=colour(index), linewidths=0)
-        for index, name in enumerate(names)
-    ]
-    axes.set(xticks=[], yticks=[])
-    side_legend(axes, dots, names)
+    as_shares(axes)

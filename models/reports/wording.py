@@ -11,6 +11,8 @@ _MEANING = {
     "same recording, later. It does not show how it does on another recording, load or part.",
     "random": "Tested on random windows of the training recordings, as in the papers. Nearly any "
     "model scores well here. It does not show how it does on another recording, load or part.",
+    "fold": "Tested on a stretch of each training recording, by cross-validation. Nearly any model "
+    "scores well here. It does not show how it does on another recording, load or part.",
     "file": "Tested on whole recordings that training never saw. This shows how the model does on "
     "another recording. It does not show new parts or conditions, unless those files had them.",
     "condition": "Tested on a working condition that training never saw ({}). This shows how the "

@@ -1,45 +1,63 @@
 """Test the saved model, and write the report and the metrics."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
+from models.data.labels import Labels
 from models.data.segment import Segment
+from models.data.selection import labels_of
+from models.data.splits import Split
 from models.diagnosis.checkpoint import load_model
-from models.diagnosis.metrics import evaluate_segments, truth_of
-from models.diagnosis.model import Model
+from models.diagnosis.metrics import evaluate_segments, measure, truth_of
+from models.diagnosis.model import Scored
+from models.reports.feature_map import feature_map
 from models.reports.run_page import run_page
 from models.reports.wording import split_meaning
 from models.storage import METRICS, REPORT, STATE, write_atomically, write_json
+from models.training.options import NOISE_DB
 from models.training.prepare import Prepared
 
-NOISE_DB = (10, 4, 0, -4, -8)
 SWEEP_WINDOWS = 2000
 MAP_WINDOWS = 600
 
 
-def finish(run: Path, data: Prepared, record: dict[str, Any], device: str) -> dict[str, Any]:
+class Scorer(Protocol):
+    """What testing needs of a `Model`."""
+
+    labels: Labels
+
+    def score(
+        self, signals: Sequence[np.ndarray], snr_db: float | None = None, features: bool = False
+    ) -> Scored: ...
+
+    def probabilities(self, scores: np.ndarray) -> np.ndarray: ...
+
+
+def finish(
+    run: Path, data: Prepared, record: dict[str, Any], device: str, brief: bool
+) -> dict[str, Any]:
     model = load_model(run, device)  # so the figures are those of the file that the user keeps
-    test = data.split.test
-    sample = _sample(model, test, SWEEP_WINDOWS)
+    context = model.network.context
+    sample = sample_of_test(data, context, SWEEP_WINDOWS)
     noise = [
         {"snr_db": snr}
         | {task: m["accuracy"] for task, m in evaluate_segments(model, sample, snr).items()}
-        for snr in NOISE_DB
+        for snr in (() if brief else NOISE_DB)
     ]
     record = {
-        "test": evaluate_segments(model, test),
+        **score_test(model, data.split),
         "complete": len(record["history"]) == record["epochs"],
         "best_epoch": model.epoch,
-        "context": model.network.context,
+        "context": context,
         **record,
         "split": record["split"] | {"shows": split_meaning(data.split.kind, data.split.test_on)},
         "noise": noise,
+        "fingerprint": data.fingerprint,
     }
-    sample = _sample(model, test, MAP_WINDOWS)
-    scored = model.score([segment.signal for segment in sample], features=True)
-    page = run_page(record, scored.features, truth_of(model.labels, sample, scored))
+    page = run_page(record, None if brief else map_of_test(model, data, context))
     write_atomically(run / REPORT, page.encode())
     write_json(run / METRICS, record)
     if record["complete"]:
@@ -47,13 +65,35 @@ def finish(run: Path, data: Prepared, record: dict[str, Any], device: str) -> di
     return record
 
 
-def _sample(model: Model, segments: list[Segment], most: int) -> list[Segment]:
-    """Paths spread evenly over the segments, with no more than about `most` windows in all."""
-    window, context = model.preprocessing.window, model.network.context
+def score_test(model: Scorer, split: Split, snr_db: float | None = None) -> dict[str, Any]:
+    """The metrics under `test`, and if conditions were held out, each one's under `conditions`."""
+    scored = model.score([segment.signal for segment in split.test], snr_db)
+    truth = truth_of(model.labels, split.test, scored)
+    chances = model.probabilities(scored.scores)
+    result = {"test": measure(model.labels, truth, chances)}
+    if split.kind == "condition":
+        sources = [segment.recording.source for segment in split.test]
+        where = np.array([source.condition for source in sources], dtype=object)[scored.owners]
+        result["conditions"] = {
+            name: measure(model.labels, truth[where == name], chances[where == name])
+            for name in labels_of(sources, "condition")
+        }
+    return result
+
+
+def map_of_test(model: Scorer, data: Prepared, context: int) -> dict[str, Any] | None:
+    sample = sample_of_test(data, context, MAP_WINDOWS)
+    scored = model.score([segment.signal for segment in sample], features=True)
+    return feature_map(scored.features, truth_of(model.labels, sample, scored))
+
+
+def sample_of_test(data: Prepared, context: int, most: int) -> list[Segment]:
+    """Paths spread evenly over the test part, with no more than about `most` windows in all."""
+    window = data.preprocessing.window
     paths = [
         Segment(s.recording, start, min(start + window * context, s.stop))
-        for s in segments
+        for s in data.split.test
         for start in range(s.start, s.stop - window + 1, window * context)
     ]
-    count = len(paths) * most * window // sum(path.signal.size for path in paths)
+    count = max(1, len(paths) * most * window // sum(path.signal.size for path in paths))
     return [paths[i] for i in np.linspace(0, len(paths) - 1, min(count, len(paths)), dtype=int)]

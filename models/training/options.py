@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import tyro
+from tyro.conf import Suppress
 
 from models.cli import (
     Count,
@@ -27,6 +28,7 @@ SplitName = Annotated[
     tyro.conf.arg(metavar="{time,file,random,condition,part}", help_behavior_hint=""),
 ]
 MIN_WINDOW, MAX_WINDOW = 128, 32_768
+NOISE_DB = (10, 4, 0, -4, -8)  # the signal-to-noise ratios of a noise sweep
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,12 @@ class Options:
     reconstruction_weight: float = 1.0
     """ChebyAT: the reconstruction error's weight in the loss."""
 
+    # Experiments set these. They are no flags of `train`, which resumes such a run all the same.
+    conditions: Suppress[tuple[str, ...]] = ()  # the only ones to use
+    faults: Suppress[tuple[str, ...]] = ()
+    paired: Suppress[bool] = False  # leave out the classes that only one condition has
+    fold: Suppress[tuple[int, ...]] = ()  # the index from 0, and the number of folds
+
     def __post_init__(self) -> None:
         object.__setattr__(self, "model", self.model.lower())
 
@@ -106,11 +114,11 @@ class Options:
         if self.resume and self.out is None:
             raise FlagError("--resume needs --out, the run to go on with")
         check_exists(self.data)
-        unused = _NETWORK_FLAGS - set(self.settings)
+        unused = NETWORK_FLAGS - set(self.settings)
         unused |= {"channel", "sample_rate", "rpm"} if self.data is None else set()
         for name in sorted(unused):
             if getattr(self, name) != getattr(Options, name):
-                needs = f"with --model {self.model}" if name in _NETWORK_FLAGS else "without --data"
+                needs = f"with --model {self.model}" if name in NETWORK_FLAGS else "without --data"
                 raise FlagError(f"{flag(name)} has no effect {needs}")
 
     @property
@@ -123,27 +131,34 @@ class Options:
         return {k: v for k, v in asdict(self).items() if k not in _PER_CALL} | {"data": data}
 
     def check_same_run(self, stored: "Options") -> None:
-        """The data may have moved; its content is compared later."""
-        for name in (f.name for f in fields(self) if f.name not in (*_PER_CALL, "data")):
+        if started := self.difference(stored):
+            raise FlagError(f"{self.out} was started {started}; --resume cannot change that")
+
+    def difference(self, stored: "Options") -> str | None:
+        """How `stored` was started otherwise. The data may have moved, so it is compared later."""
+        for name in (f.name for f in fields(Options) if f.name not in (*_PER_CALL, "data")):
             if (before := getattr(stored, name)) != getattr(self, name):
-                started = (
-                    f"without {flag(name)}" if before is None else f"with {flag(name)} {before}"
-                )
-                raise FlagError(f"{self.out} was started {started}; --resume cannot change that")
+                if before is None or before is False or before == ():
+                    return f"without {flag(name)}"
+                values = () if before is True else before if type(before) is tuple else (before,)
+                return " ".join(["with", flag(name), *map(str, values)])
+        return None
 
 
 _PER_CALL = ("out", "resume", "device")
-_NETWORK_FLAGS = {name for entry in NETWORKS.values() for name in entry.flags}
+NETWORK_FLAGS = {name for entry in NETWORKS.values() for name in entry.flags}
 
 
 def stored_options(run: Path) -> Options | None:
     """The flags that a run was started with, if it got that far."""
-    if not (run / OPTIONS).is_file():
-        return None
+    return from_json(read_json(run / OPTIONS)) if (run / OPTIONS).is_file() else None
+
+
+def from_json(content: dict[str, Any]) -> Options:
     known = {field.name for field in fields(Options)}
     stored: dict[str, Any] = {
         name: tuple(value) if isinstance(value, list) else value
-        for name, value in read_json(run / OPTIONS).items()
+        for name, value in content.items()
         if name in known
     }
     return Options(**stored)

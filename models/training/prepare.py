@@ -3,19 +3,17 @@
 import hashlib
 import json
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from models.data.catalog import find_sources
 from models.data.labels import Labels, learn_labels, natural_order
 from models.data.preprocess import Preprocessing, plan_preprocessing
-from models.data.recording import Recording, collect_notes, load_recording
-from models.data.simulator import simulated_recordings
+from models.data.recording import Recording
 from models.data.splits import Split, split_recordings
 from models.data.windows import count_windows
 from models.networks import network_class
 from models.networks.recipe import Recipe
 from models.training.options import Options
+from models.training.reading import Data, read_data
 
 
 @dataclass
@@ -83,18 +81,9 @@ class Prepared:
         }
 
 
-def prepare(options: Options, recipe: Recipe) -> Prepared:
-    if options.data is None:
-        layout, recordings, notes = "synthetic", simulated_recordings(seed=0), []
-    else:
-        catalog = find_sources(Path(options.data))
-        recordings = [
-            load_recording(
-                source, channel=options.channel, sample_rate=options.sample_rate, rpm=options.rpm
-            )
-            for source in catalog.sources
-        ]
-        layout, notes = catalog.layout, catalog.notes + collect_notes(recordings)
+def prepare(options: Options, recipe: Recipe, data: Data | None = None) -> Prepared:
+    """`data` is what `read_data` gave, if it has been read already."""
+    layout, recordings, notes = (data or read_data(options)).for_run(options)
     window = options.window or 1024
     preprocessing = plan_preprocessing(recordings, window, options.resample, options.sample_rate)
     for recording in recordings:
@@ -106,6 +95,7 @@ def prepare(options: Options, recipe: Recipe) -> Prepared:
         context=network_class(options.model).context,
         test_on=options.test_on,
         seed=options.seed,
+        fold=options.fold,
     )
     sources = [segment.recording.source for segment in split.train]
     tasks = {

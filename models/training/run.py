@@ -33,17 +33,23 @@ from models.training.trainer import Trainer, best_epoch
 SYNTHETIC_EPOCHS = 8  # the simulator's faults are easy, and a first try should be quick
 
 
-def train(options: Options) -> dict[str, Any] | None:
-    """Train, and return what `metrics.json` holds. Under torchrun, only the leader gets it."""
+def train(
+    options: Options, data: Prepared | None = None, brief: bool = False
+) -> dict[str, Any] | None:
+    """Train, and return what `metrics.json` holds. Under torchrun, only the leader gets it.
+
+    `data` is what `prepare` gave for these options. A `brief` run prints only its epochs, and its
+    report has neither the noise sweep nor t-SNE.
+    """
     options.check()
     with join_team(options.device) as team, ExitStack() as held:
         options = team.from_leader(options) if options.resume else options
         if finished := team.from_leader(_finished(options) if team.leads else None):
-            if team.leads:
+            if team.leads and not brief:
                 terminal.show_result(finished, Path(options.out or ""))
             return finished if team.leads else None
         recipe = network_class(options.model).recipes[options.recipe]
-        data = prepare(options, recipe)
+        data = data or prepare(options, recipe)
         if data.fingerprint != team.from_leader(data.fingerprint):
             raise InputError(f"{options.data}: differs from the data that rank 0 read")
         stop = held.enter_context(_polite_stop())
@@ -65,7 +71,7 @@ def train(options: Options) -> dict[str, Any] | None:
             "data": data.summary(),
             "history": history,
         }
-        if run:
+        if run and not brief:
             terminal.show_plan(record, run)
         _run_epochs(trainer, history, run, stop)
         if not run:
@@ -73,8 +79,9 @@ def train(options: Options) -> dict[str, Any] | None:
         if not history:  # stopped within the first epoch
             trainer.validate()
             save_model(model, run)
-        record = finish(run, data, record, str(team.device))
-        terminal.show_result(record, run)
+        record = finish(run, data, record, str(team.device), brief)
+        if not brief:
+            terminal.show_result(record, run)
         return record
 
 

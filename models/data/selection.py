@@ -1,0 +1,72 @@
+"""Narrow a data set to some of its conditions and classes, by its labels alone."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from models.data.catalog import label_key
+from models.data.labels import natural_order
+from models.data.source import Source
+from models.errors import InputError, listing
+
+
+def class_title(source: Source) -> str:
+    return " / ".join(filter(None, (source.fault, source.severity)))
+
+
+def labels_of(sources: Iterable[Source], kind: str) -> list[str]:
+    """The faults, conditions or parts that are given, in their natural order."""
+    return sorted({getattr(source, kind) for source in sources} - {""}, key=natural_order)
+
+
+def find_group(value: str, groups: list[str], kind: str, flag: str) -> str:
+    """The one group that the user means: `1` finds `1 hp`, and a file needs only its name."""
+
+    def quantity(text: str) -> float | str:
+        match = re.fullmatch(r"(\d*[.,]?\d+) ?[a-z%]*", label_key(text))
+        return float(match[1].replace(",", ".")) if match else text
+
+    def same_file(group: str) -> bool:
+        tail = Path(value).parts
+        return (
+            Path(group).parts[-len(tail) :] == tail
+            or Path(group).resolve() == Path(value).resolve()
+        )
+
+    if not groups:
+        raise InputError(f"{flag} {value}: the data has no {kind}; use a manifest with that column")
+    matches = [group for group in groups if label_key(group) == label_key(value)] or [
+        group
+        for group in groups
+        if (same_file(group) if kind == "file" else quantity(group) == quantity(value))
+    ]
+    if len(matches) != 1:
+        choices = listing(sorted(matches or groups, key=natural_order), 30)
+        raise InputError(f"{flag} {value}: name one {kind} of {choices}")
+    return matches[0]
+
+
+def select(
+    sources: list[Source], conditions: Sequence[str], faults: Sequence[str], paired: bool
+) -> tuple[list[Source], list[str]]:
+    """The sources chosen, and notes. With `paired`, a class must occur in two conditions."""
+    kept = sources
+    for kind, values in (("condition", conditions), ("fault", faults)):
+        if values:
+            known = labels_of(sources, kind)
+            wanted = {find_group(value, known, kind, f"--{kind}s") for value in values}
+            kept = [source for source in kept if getattr(source, kind) in wanted]
+    if not kept:
+        raise InputError("no recording has one of those --conditions and one of those --faults")
+    if not paired:
+        return kept, []
+    found = defaultdict(set)
+    for source in kept:
+        found[class_title(source)].add(source.condition)
+    lone = {name: min(where) for name, where in found.items() if len(where) == 1}
+    notes = [
+        f"the class {name} is left out, as only the condition {condition} has it"
+        for name, condition in lone.items()
+    ]
+    return [source for source in kept if class_title(source) not in lone], notes

@@ -1,0 +1,34 @@
+"""A t-SNE map of windows' features. It is plain data, so that it can be kept and drawn again."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from sklearn.manifold import TSNE
+
+from models.data.labels import natural_order
+from models.reports.page import colour, side_legend
+
+MIN_WINDOWS = 5
+
+
+def feature_map(features: np.ndarray, truth: np.ndarray) -> dict[str, Any] | None:
+    """Each class's points, or None if there is nothing to lay out. `truth` is [windows, tasks]."""
+    if len(features) < MIN_WINDOWS or not np.ptp(features, axis=0).any():
+        return None
+    perplexity = min(30, (len(features) - 1) / 3)
+    points = TSNE(perplexity=perplexity, max_iter=500, random_state=0).fit_transform(features)
+    classes = np.array([" / ".join(filter(None, labels)) for labels in truth], dtype=object)
+    return {
+        name: points[classes == name].astype(float).round(3).tolist()
+        for name in sorted(set(classes), key=natural_order)
+    }
+
+
+def draw_map(points: dict[str, Any], axes: Axes) -> None:
+    dots = [
+        axes.scatter(*np.array(places).T, s=9, color=colour(index), linewidths=0)
+        for index, places in enumerate(points.values())
+    ]
+    axes.set(xticks=[], yticks=[])
+    side_legend(axes, dots, list(points))

@@ -1,0 +1,61 @@
+"""Read `--data`, once for any number of runs."""
+
+import hashlib
+import json
+from copy import copy
+from dataclasses import dataclass
+from pathlib import Path
+
+from models.data.catalog import Catalog, find_sources
+from models.data.recording import Recording, collect_notes, load_recording
+from models.data.selection import select
+from models.data.simulator import simulated_recordings
+from models.data.source import Source
+from models.training.options import Options
+
+
+@dataclass
+class Data:
+    catalog: Catalog
+    recordings: list[Recording]  # those selected, as read
+
+    @property
+    def sources(self) -> list[Source]:
+        return [recording.source for recording in self.recordings]
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes with any sample, rate or label, and not with the files' places."""
+        rows = [
+            (r.digest, r.sample_rate, r.rpm, s.fault, s.severity, s.condition, s.part)
+            for r, s in zip(self.recordings, self.sources, strict=True)
+        ]
+        return hashlib.sha256(json.dumps(rows).encode()).hexdigest()
+
+    def for_run(self, options: Options) -> tuple[str, list[Recording], list[str]]:
+        """The layout, the recordings that a run uses, and notes. It may replace their signals."""
+        catalog = self.catalog
+        sources, notes = select(catalog.sources, options.conditions, options.faults, options.paired)
+        kept = set(sources)
+        recordings = [copy(r) for r in self.recordings if r.source in kept]
+        return catalog.layout, recordings, catalog.notes + notes + collect_notes(recordings)
+
+
+def read_data(options: Options) -> Data:
+    """Files of other conditions and faults than those selected are not opened."""
+
+    def selected(catalog: Catalog) -> list[Source]:
+        return select(catalog.sources, options.conditions, options.faults, paired=False)[0]
+
+    if options.data is None:
+        simulated = {recording.source: recording for recording in simulated_recordings(seed=0)}
+        catalog = Catalog("synthetic", list(simulated), [])
+        return Data(catalog, [simulated[source] for source in selected(catalog)])
+    catalog = find_sources(Path(options.data))
+    recordings = [
+        load_recording(
+            source, channel=options.channel, sample_rate=options.sample_rate, rpm=options.rpm
+        )
+        for source in selected(catalog)
+    ]
+    return Data(catalog, recordings)
