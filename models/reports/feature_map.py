@@ -25,10 +25,12 @@ def feature_map(features: np.ndarray, truth: np.ndarray) -> dict[str, Any] | Non
     }
 
 
-def draw_map(points: dict[str, Any], axes: Axes) -> None:
+def draw_map(points: dict[str, Any], axes: Axes, classes: list[str] | None = None) -> None:
+    """`classes` gives the order of the colours, so that several maps can agree."""
+    order = classes or list(points)
     dots = [
-        axes.scatter(*np.array(places).T, s=9, color=colour(index), linewidths=0)
-        for index, places in enumerate(points.values())
+        axes.scatter(*np.array(places).T, s=9, color=colour(order.index(name)), linewidths=0)
+        for name, places in points.items()
     ]
     axes.set(xticks=[], yticks=[])
     side_legend(axes, dots, list(points))

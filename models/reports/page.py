@@ -67,7 +67,7 @@ def as_shares(axes: Axes) -> None:
     axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
-def short(name: str, most: int = 32) -> str:
+def _short(name: str, most: int = 32) -> str:
     name = printable(name)
     return name if len(name) <= most else f"{name[: most - 1]}…"
 
@@ -75,7 +75,7 @@ def short(name: str, most: int = 32) -> str:
 def side_legend(
     axes: Axes, handles: Sequence[Artist], names: Sequence[str], most: int = 16
 ) -> None:
-    shown = [short(name) for name in names[:most]]
+    shown = [_short(name) for name in names[:most]]
     legend = axes.legend(
         handles[:most], ["."] * len(shown), loc="upper left", bbox_to_anchor=(1, 1)
     )

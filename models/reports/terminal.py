@@ -14,6 +14,7 @@ from rich.text import Text
 from models.diagnosis.verdict import Verdict
 from models.errors import printable
 from models.reports import wording
+from models.reports.experiment_text import Report
 from models.storage import REPORT
 
 MAX_FILES_SHOWN = 100
@@ -27,7 +28,9 @@ def _table(table: wording.Table) -> None:
     drawn = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
     for index, name in enumerate(table.header):
         drawn.add_column(
-            name, justify="left" if index < table.text_columns else "right", overflow="fold"
+            Text(printable(name)),
+            justify="left" if index < table.text_columns else "right",
+            overflow="fold",
         )
     for row in table.rows:
         drawn.add_row(*(Text(printable(cell)) for cell in row))
@@ -94,6 +97,21 @@ def show_result(record: dict[str, Any], run: Path) -> None:
     for line in wording.caveats(record):
         _line(line)
     _line(f"Report: {run / REPORT}")
+
+
+def show_step(number: int, total: int, name: str) -> None:
+    _line(f"[{number}/{total}] {name}")
+
+
+def show_experiment(report: Report, paths: list[Path]) -> None:
+    _line()
+    _line(f"{report.title}. {report.setting}")
+    for table in report.tables:
+        _table(table)
+    _line()
+    for line in report.caveats + [f"note: {note}" for note in report.notes]:
+        _line(line)
+    _line(f"Results: {', '.join(map(str, paths))}")
 
 
 def show_verdict(verdict: Verdict) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from models.errors import listing
 
+SYNTHETIC = "The data is synthetic, so these figures say nothing about a real machine."
 _MEANING = {
     "time": "Tested on the end of each training recording. This shows that the model knows the "
     "same recording, later. It does not show how it does on another recording, load or part.",
@@ -116,7 +117,7 @@ def caveats(record: dict[str, Any]) -> list[str]:
     if record["context"] > 1:
         lines.append(f"This network sees up to {record['context']} consecutive windows at a time.")
     if record["synthetic"]:
-        lines.append("The data is synthetic, so these figures say nothing about a real machine.")
+        lines.append(SYNTHETIC)
     if not record["complete"]:
         lines.append(
             f"Training was stopped after {len(record['history'])} of {record['epochs']} epochs. "

@@ -1,0 +1,171 @@
+"""Make the runs that an experiment lacks, measure what it shows, and write its results.
+
+Everything slow is kept on disk and done once, so going on after a stop is just running again.
+"""
+
+import hashlib
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from filelock import Timeout
+
+from models import cli
+from models.diagnosis.checkpoint import load_model
+from models.diagnosis.model import choose_device
+from models.errors import InputError
+from models.experiments import folder
+from models.experiments.cost import cost
+from models.experiments.flags import Flags
+from models.experiments.forest import TREES, Forest
+from models.experiments.plan import Job, Plan, make_plan
+from models.experiments.results import FOREST, Outcome, Results, noise_key
+from models.experiments.summary import summarise
+from models.networks import network_class
+from models.reports import terminal
+from models.reports.experiment_page import experiment_page
+from models.reports.experiment_text import as_csv, as_markdown
+from models.storage import read_json, write_atomically, write_json
+from models.training.finish import map_of_test, score_test
+from models.training.options import NOISE_DB
+from models.training.prepare import Prepared, prepare
+from models.training.reading import Data, read_data
+from models.training.run import train
+
+Measures = dict[str, Callable[[Any], Any]]  # each takes a `Model` or a `Forest`
+
+
+def run_experiment(flags: Flags) -> Results:
+    folder.check_folder(flags)
+    choose_device(flags.device)
+    if flags.data is None:
+        cli.say("note", "no --data was given, so the recordings are synthetic, from a simulator")
+    data = read_data(flags.options)
+    plan = make_plan(flags, data.sources)
+    out = folder.claim_folder(flags, plan, data)
+    results = Results(flags, plan)
+    try:
+        _Worker(flags, data, out, results).work_through(plan)
+    except KeyboardInterrupt:
+        cli.say("note", "stopped; the same command goes on from here")
+        raise
+    if not results.outcomes:
+        raise InputError("every run failed, so there are no results")
+    report = summarise(results)
+    texts = (
+        as_markdown(report),
+        as_csv(report.means),
+        as_csv(report.runs),
+        experiment_page(report),
+    )
+    paths = [out / f"{plan.name}{suffix}" for suffix in folder.RESULTS]
+    with folder.lock(out, folder.INDEX):
+        for path, text in zip(paths, texts, strict=True):
+            write_atomically(path, text.encode())
+    terminal.show_experiment(report, paths)
+    return results
+
+
+@dataclass
+class _Worker:
+    flags: Flags
+    data: Data
+    out: Path
+    results: Results
+    _last: dict[Job, Prepared] = field(default_factory=dict)  # the forest's is the first model's
+
+    def work_through(self, plan: Plan) -> None:
+        """What another process is busy with is put off, so several can share an experiment."""
+        first = self.flags.chosen_models[0]
+        queue = deque(
+            (model, job, False)
+            for job in plan.jobs
+            for model in ((first, FOREST) if job.options.model == first else (job.options.model,))
+        )
+        total = len(queue)
+        while queue:
+            model, job, wait = queue.popleft()
+            name = f"{model}-{job.variant}"
+            try:
+                lock = folder.lock(self.out, name).acquire(blocking=wait)
+            except Timeout:
+                cli.say("note", f"another process is at work on {name}; coming back to it")
+                queue.append((model, job, True))
+                continue
+            with lock:
+                terminal.show_step(total - len(queue), total, name)
+                try:
+                    outcome = self._forest(job) if model == FOREST else self._network(job)
+                    self.results.outcomes.append(outcome)
+                except Exception as error:  # the other models' results still stand
+                    cause = error if isinstance(error, InputError) else repr(error)
+                    self.results.failures.append(f"{name} failed: {cause}")
+                    cli.say("error", self.results.failures[-1])
+
+    def _prepared(self, job: Job) -> Prepared:
+        if job not in self._last:
+            self._last.clear()
+            recipe = network_class(job.options.model).recipes[job.options.recipe]
+            self._last[job] = prepare(job.options, recipe, self.data)
+        return self._last[job]
+
+    def _network(self, job: Job) -> Outcome:
+        data, run = self._prepared(job), self.out / folder.RUNS / job.name
+        options = replace(job.options, out=str(run), resume=True)
+        record = train(options, data, brief=True)
+        if not (record and record["complete"]):
+            raise KeyboardInterrupt
+        if record.get("fingerprint") != data.fingerprint:
+            raise InputError(f"{run} was made on other data or another split; move it away")
+        wanted = self._measures(options.model, data, record["context"])
+        measured = _remembered(
+            run / folder.MEASURED, partial(load_model, run, options.device), wanted
+        )
+        path = f"{folder.RUNS}/{job.name}"
+        return Outcome(options.model, options.seed, job.case, path, record, measured)
+
+    def _forest(self, job: Job) -> Outcome:
+        """Named after its windows, so that models which have the same ones share it."""
+        data, seed = self._prepared(job), job.options.seed
+        inputs = (data.fingerprint, data.preprocessing, data.stride, TREES)
+        digest = hashlib.sha256(repr(inputs).encode()).hexdigest()[:8]
+        path = f"{folder.FORESTS}/{job.variant}-{digest}.json"
+        (self.out / folder.FORESTS).mkdir(exist_ok=True)
+        wanted = self._measures(FOREST, data, context=1)
+        wanted["record"] = lambda forest: (
+            score_test(forest, data.split) | {"seconds": forest.seconds}
+        )
+        # A forest is not kept, and growing it again costs far more than the usual noise sweep.
+        spare = _noisy(data, NOISE_DB if self.flags.experiment.kind == "holdout" else ())
+        measured = _remembered(self.out / path, partial(Forest, data, seed), wanted, spare)
+        record = measured["record"] | {"context": 1, "data": data.summary()}
+        record["split"] = {"kind": data.split.kind, "test_on": data.split.test_on}
+        return Outcome(FOREST, seed, job.case, path, record, measured)
+
+    def _measures(self, model: str, data: Prepared, context: int) -> Measures:
+        wanted = _noisy(data, self.flags.snr if self.flags.experiment.kind == "noise" else ())
+        if not self.results.of(model):  # only a model's first run is timed and pictured
+            wanted["cost"] = partial(cost, data=data)
+            wanted["map"] = partial(map_of_test, data=data, context=context)
+        return wanted
+
+
+def _noisy(data: Prepared, ratios: Sequence[float]) -> Measures:
+    return {noise_key(snr): partial(score_test, split=data.split, snr_db=snr) for snr in ratios}
+
+
+def _remembered(
+    path: Path, build: Callable[[], object], wanted: Measures, spare: Measures | None = None
+) -> dict[str, Any]:
+    """The measures in `path`. Only if a wanted one is missing is the model built to take them."""
+    known = read_json(path) if path.exists() else {}
+    if wanted.keys() - known.keys():
+        model = build()
+        known |= {
+            key: take(model) for key, take in (wanted | (spare or {})).items() if key not in known
+        }
+        write_json(path, known)
+    return known

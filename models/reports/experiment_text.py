@@ -1,0 +1,76 @@
+"""What an experiment's report holds, and its Markdown and CSV forms. Labels stay text in both."""
+
+import csv
+import io
+import re
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from models.errors import printable
+from models.reports.wording import Table
+
+
+@dataclass
+class Panel:
+    """The pictures of one model."""
+
+    model: str
+    source: str  # of the curves and the map
+    history: list[dict[str, Any]]
+    noise: dict[float, tuple[float, float]]  # the accuracy's mean and spread at each ratio
+    confusions: dict[str, Counter[tuple[str, str]]]  # per task: windows by (true, predicted)
+    points: dict[str, Any] | None  # a `feature_map`
+
+
+@dataclass
+class Report:
+    title: str
+    setting: str
+    caveats: list[str]
+    tables: list[Table]
+    details: list[Table]  # too much for a terminal
+    method: list[str]
+    notes: list[str]
+    panels: list[Panel]
+    means: list[dict[str, Any]]  # the rows of the two CSV files
+    runs: list[dict[str, Any]]
+
+
+def _plain(text: str) -> str:
+    """Escape what Markdown would take for markup, a link or mathematics."""
+    marks = r"[\\`*\[\]<>|&~$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[#+=-](?!$)"
+    return re.sub(marks, r"\\\g<0>", printable(text))
+
+
+def _table(table: Table) -> str:
+    def line(cells: Any) -> str:
+        return f"| {' | '.join(cells)} |"
+
+    rule = ("---" if i < table.text_columns else "--:" for i in range(len(table.header)))
+    rows = [line(map(_plain, row)) for row in (table.header, *table.rows)]
+    return "\n".join([f"## {_plain(table.title)}", "", rows[0], line(rule), *rows[1:]])
+
+
+def as_markdown(report: Report) -> str:
+    blocks = [f"# {report.title}", *map(_plain, [report.setting, *report.caveats])]
+    blocks += map(_table, report.tables + report.details)
+    for title, lines in (("Method", report.method), ("Notes", report.notes)):
+        if lines:
+            blocks += [f"## {title}", "\n".join(f"- {_plain(line)}" for line in lines)]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _inert(value: object) -> object:
+    """Quote what a spreadsheet would run as a formula."""
+    if isinstance(value, str):
+        return re.sub(r"^(?=\s*[-+=@])", "'", printable(value))
+    return f"{value:.6g}" if isinstance(value, float) else value
+
+
+def as_csv(rows: list[dict[str, Any]]) -> str:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(dict.fromkeys(key for row in rows for key in row)))
+    writer.writeheader()
+    writer.writerows({key: _inert(value) for key, value in row.items()} for row in rows)
+    return text.getvalue()
