@@ -165,3 +165,46 @@ def test_channels_of_one_file_stay_together(seed):
 def test_quiet_recordings_are_not_mistaken_for_excerpts():
     coarse = [replace(r, signal=np.round(r.signal / 3)) for r in rig(size=20_000)]
     assert split(coarse, "file").notes == []
+
+
+@settings(max_examples=40)
+@given(count=st.integers(3, 10), size=st.integers(WINDOW, 25 * WINDOW))
+def test_folds_test_each_window_once_and_share_no_sample(count, size):
+    recordings, tested = rig(size=size), defaultdict(list)
+    for index in range(count):
+        result = split(recordings, "random", fold=(index, count))
+        uses = {r.name: np.zeros(size, int) for r in recordings}
+        for segments in result.parts.values():
+            assert values(segments, "fault") == {"a", "b"}
+            for s in segments:
+                uses[s.recording.name][s.start : s.stop] += 1
+        assert all((used == 1).all() for used in uses.values())
+        for s in result.test:
+            tested[s.recording.name] += range(s.start, s.stop - WINDOW + 1, WINDOW)
+    expected = list(range(0, size - WINDOW + 1, WINDOW))
+    assert all(sorted(tested[r.name]) == expected for r in recordings)
+
+
+def test_a_fold_validates_on_the_next_stretch():
+    result = split([recording("a", 1050)], None, fold=(3, 10))
+    spans = [[(s.start, s.stop) for s in part] for part in result.parts.values()]
+    assert spans == [[(0, 300), (500, 1050)], [(400, 500)], [(300, 400)]]
+    with pytest.raises(InputError, match="too short for 10 folds"):
+        split([recording("a", 250)], None, fold=(3, 10))
+
+
+@pytest.mark.parametrize("twin", ["copy", "channel"])
+def test_folds_deal_copies_and_channels_alike(twin):
+    recordings = rig(size=2 * WINDOW)
+    first = recordings[0]
+    recordings.insert(2, recording("a", 2 * WINDOW, 99, name=first.name))
+    if twin == "copy":
+        recordings[2] = replace(first, source=recording(name="copy").source)
+    result = split(recordings, None, fold=(0, 10))
+    starts = [[s.start for s in result.test if s.recording is r] for r in (first, recordings[2])]
+    assert starts == [[0], [0]]
+
+
+def test_folds_refuse_an_excerpt():
+    with pytest.raises(InputError, match="both sides"):
+        split(with_copy(slice(1234, 6000)), None, fold=(0, 10))
