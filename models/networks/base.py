@@ -1,8 +1,10 @@
 """What the trainer, and everything after it, expects of a network."""
 
+from collections.abc import Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from models.data.labels import Labels
@@ -27,12 +29,15 @@ class Network(nn.Module):
     """
 
     context: ClassVar[int] = 1
+    group: ClassVar[int] = 1  # above 1, a batch's windows affect each other, and it has this many
+    progress = 1.0  # the share of training that is done, which the trainer sets before each step
     recipes: ClassVar[dict[str, Recipe]]
     table: Tensor  # [classes, tasks]
 
     def __init__(self, labels: Labels, standardize: bool) -> None:
         super().__init__()
         self.standardize = standardize
+        self.tasks = {task: len(names) for task, names in labels.names.items()}  # their outputs
         self.register_buffer("table", torch.tensor(labels.table), persistent=False)
 
     def scaled(self, windows: Tensor) -> Tensor:
@@ -46,3 +51,23 @@ class Network(nn.Module):
         """Cross-entropy over classes, where any class that fits a partial label is right."""
         allowed = ((targets[:, None] == self.table) | (targets[:, None] < 0)).all(2)
         return (scores.logsumexp(1) - scores.masked_fill(~allowed, -torch.inf).logsumexp(1)).mean()
+
+    def join_tasks(
+        self,
+        logits: Sequence[Tensor],
+        features: Sequence[Tensor],
+        targets: Tensor | None,
+        weights: Mapping[str, float] | None = None,
+    ) -> Output:
+        """For a head per task: a class's score is the sum of its tasks' logits.
+
+        Each task has a cross-entropy of its own, with a weight of 1 unless `weights` has another.
+        """
+        scores = torch.stack([z[:, self.table[:, i]] for i, z in enumerate(logits)]).sum(0)
+        losses = {}
+        if targets is not None:
+            for task, z, y in zip(self.tasks, logits, targets.T, strict=True):
+                # Summed, since a mean over no labelled window would be NaN.
+                loss = F.cross_entropy(z, y, ignore_index=-1, reduction="sum")
+                losses[task] = (weights or {}).get(task, 1.0) * loss / len(y)
+        return Output(scores, torch.cat(list(features), 1), losses)

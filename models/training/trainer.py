@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from models.data.segment import Segment
-from models.data.windows import Sampler
+from models.data.windows import Sampler, joined
 from models.diagnosis.calibration import fit_temperature, log_loss
 from models.diagnosis.metrics import measure, truth_of
 from models.diagnosis.model import Model
@@ -35,10 +35,13 @@ class Trainer:
         team: Team,
     ) -> None:
         self.model, self.data, self.recipe, self.seed, self.team = model, data, recipe, seed, team
-        self.targets = self._targets(data.split.train)
-        signals = [segment.signal for segment in data.split.train]
-        self.sampler = Sampler(signals, self.targets, data.preprocessing.window, data.stride)
         per_class = recipe.windows_per_class
+        segments = joined(data.split.train) if per_class else data.split.train
+        self.targets = self._targets(segments)
+        signals = [segment.signal for segment in segments]
+        self.sampler = Sampler(signals, self.targets, data.preprocessing.window, data.stride)
+        if per_class:
+            self.sampler.keep(per_class, model.network.context)
         windows = per_class * self.sampler.class_count if per_class else self.sampler.counts.sum()
         self.steps = max(math.ceil(windows / recipe.batch), 1 if per_class else MIN_STEPS)
         affordable = round(recipe.budget / (self.steps * recipe.batch))
@@ -57,8 +60,10 @@ class Trainer:
         self.network.train()
         total = torch.zeros((), device=self.team.device)
         for step in range(self.steps):
+            done = ((epoch - 1) * self.steps + step + 0.5) / (self.epochs * self.steps)
+            self.model.network.progress = done
             for group in self.optimizer.param_groups:
-                group["lr"] = self._learning_rate((epoch - 1) * self.steps + step)
+                group["lr"] = self._learning_rate(done)
             losses = self.network(*self._draw(rng)).losses
             terms = torch.stack(list(losses.values()))
             self.optimizer.zero_grad()
@@ -82,10 +87,9 @@ class Trainer:
         arrays = windows, batch.lengths, self.targets[batch.owners]
         return [torch.from_numpy(array).to(self.team.device) for array in arrays]
 
-    def _learning_rate(self, step: int) -> float:
+    def _learning_rate(self, done: float) -> float:
         if not self.recipe.anneal:
             return self.recipe.learning_rate
-        done = (step + 0.5) / (self.epochs * self.steps)
         return self.recipe.learning_rate * min(done / WARM_UP, (1 + math.cos(math.pi * done)) / 2)
 
     def validate(self) -> dict[str, float]:

@@ -10,9 +10,11 @@ from hypothesis import strategies as st
 
 from models.data.augment import Augmentation, add_noise
 from models.data.labels import learn_labels
+from models.data.segment import Segment
 from models.data.source import Source
-from models.data.windows import Batch, Sampler, in_order
+from models.data.windows import Batch, Sampler, in_order, joined
 from models.errors import InputError
+from tests.models.samples import recording
 
 TASKS = ("fault", "severity")
 
@@ -81,6 +83,27 @@ def test_classes_are_balanced_and_paths_have_every_length():
     batch = sampler.draw(40_000, 10, True, np.random.default_rng(0))
     np.testing.assert_allclose(np.bincount(batch.owners) / 40_000, [0.5, 0.375, 0.125], atol=0.02)
     assert set(batch.lengths) == set(range(1, 11))
+
+
+@pytest.mark.parametrize("context", [1, 10])
+def test_a_fixed_data_set_overlaps_only_where_a_class_is_short(context):
+    sampler = Sampler(ramps([8000, 1600, 400]), np.array([[0], [0], [1]]), 16, 16)
+    sampler.keep(100, context)
+    batch = sampler.draw(6000, context, False, np.random.default_rng(0))
+    firsts = np.unique(batch.windows[np.cumsum(batch.lengths) - batch.lengths, 0])
+    plenty, short = firsts[firsts < 20_000], firsts[firsts >= 20_000]
+    assert len(plenty) == 100 // context and np.diff(plenty).min() >= 16 * context
+    assert (plenty >= 10_000).mean() == pytest.approx(1 / 6, abs=0.05)
+    assert 90 // context <= len(short) <= 100 // context and np.diff(short).min() < 16 * context
+    assert np.isin(np.arange(400) + 20_000, batch.windows).all()
+    assert (batch.owners == 2).mean() == pytest.approx(0.5, abs=0.06)
+
+
+def test_only_touching_segments_of_one_recording_are_joined():
+    a, b = recording("a"), recording("b")
+    pieces = [(a, 0, 10), (a, 10, 20), (a, 20, 25), (a, 30, 40), (b, 40, 50)]
+    found = [(s.recording is a, s.start, s.stop) for s in joined([Segment(*p) for p in pieces])]
+    assert found == [(True, 0, 25), (True, 30, 40), (False, 40, 50)]
 
 
 def test_windows_are_never_all_copied():
