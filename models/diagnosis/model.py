@@ -14,7 +14,7 @@ from models.data.labels import Labels
 from models.data.preprocess import Preprocessing, same_rate
 from models.data.recording import Recording, load_recording
 from models.data.source import Source
-from models.data.windows import Batch, in_order
+from models.data.windows import Batch, in_order, shuffled
 from models.diagnosis.familiarity import Familiarity
 from models.diagnosis.workers import side_by_side
 from models.errors import InputError
@@ -87,12 +87,21 @@ class Model:
     def score(
         self, signals: Sequence[np.ndarray], snr_db: float | None = None, features: bool = False
     ) -> Scored:
-        """Run the network on every window of preprocessed signals, with seeded noise if asked."""
+        """Run the network on every window of preprocessed signals, with seeded noise if asked.
+
+        Where a batch's windows affect each other, they are mixed across all the signals: batches
+        of one signal would tell the network which windows share a label.
+        """
         self.network.eval()
         rng = np.random.default_rng(0)
         window, context = self.preprocessing.window, self.network.context
         on_cpu = self.device.type == "cpu"
-        size = BATCH_SAMPLES // window * (1 if on_cpu and context == 1 else 4)
+        order: np.ndarray | slice = slice(None)
+        if (size := self.network.group) > 1:
+            batches, order = shuffled(signals, window, size)
+        else:
+            size = max(1, BATCH_SAMPLES // window) * (1 if on_cpu and context == 1 else 4)
+            batches = in_order(signals, window, context, size)
 
         def noisy(batch: Batch) -> Batch:
             if snr_db is not None:
@@ -108,10 +117,9 @@ class Model:
             )
             return Scored(output.scores.cpu().numpy(), batch.owners, hidden.cpu().numpy())
 
-        batches = map(noisy, in_order(signals, window, context, size))
         count = round(sum(signal.size // window for signal in signals) / size)
-        pieces = side_by_side(run, batches, count if on_cpu else 1)
-        return Scored(*map(np.concatenate, zip(*pieces, strict=True)))
+        pieces = side_by_side(run, map(noisy, batches), count if on_cpu else 1)
+        return Scored(*(np.concatenate(field)[order] for field in zip(*pieces, strict=True)))
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         """[windows, classes], calibrated."""

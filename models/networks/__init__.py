@@ -15,9 +15,24 @@ class Entry(NamedTuple):
     flags: tuple[str, ...] = ()  # options of `train` that are passed to its constructor
 
 
+_TASK_WEIGHTS = ("fault_weight", "severity_weight")
+
 NETWORKS = {
-    "mtagcn": Entry("mtagcn:MTAGCN", ("nodes", "attention", "fault_weight", "severity_weight")),
+    "mtagcn": Entry("mtagcn:MTAGCN", ("nodes", "attention", *_TASK_WEIGHTS)),
+    "m1": Entry("mtagcn:M1", ("attention", *_TASK_WEIGHTS)),
+    "m2": Entry("mtagcn:M2", ("nodes", *_TASK_WEIGHTS)),
+    "mtcnn": Entry("mtcnn:MTCNN"),
+    "jlcnn": Entry("jlcnn:JLCNN"),
+    "mrfgcn": Entry("mrfgcn:MRFGCN"),
+    "dbn": Entry("dbn:DBN"),
     "chebyat": Entry("chebyat:ChebyAT", ("symmetrize", "reconstruction_weight")),
+    "s-chebynet": Entry("gnns:SChebyNet", ("symmetrize",)),
+    "s-chebya": Entry("chebyat:SChebyA", ("symmetrize",)),
+    "chebynet": Entry("gnns:ChebyNet"),
+    "gat": Entry("gnns:GAT"),
+    "gcn": Entry("gnns:GCN"),
+    "gin": Entry("gnns:GIN"),
+    "graphsage": Entry("gnns:GraphSAGE"),
 }
 
 

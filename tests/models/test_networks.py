@@ -1,67 +1,239 @@
+from itertools import pairwise
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 
-from models.data.labels import Labels
+from models.data.labels import Labels, learn_labels
+from models.data.preprocess import Preprocessing
+from models.data.segment import whole
+from models.diagnosis.checkpoint import load_model, save_model
+from models.diagnosis.familiarity import Familiarity
+from models.diagnosis.model import Model
 from models.networks import NETWORKS, network_class
 from models.networks.blocks import Conv, max_pool, spectrum
+from models.networks.dbn import RBM
 from models.networks.graphs import PathGraph
-from models.networks.mtagcn import GraphBlock
+from models.networks.recipe import Recipe
+from models.networks.strided import StridedBlock
+from models.training.team import Team
+from models.training.trainer import Trainer
+from tests.models.samples import RATE, recording
 
 PAIRS = (("ok", "none"), *((f, s) for f in ("a", "b", "c") for s in ("1", "2", "3")))
 LABELS = Labels(("fault", "severity"), PAIRS)
+FAULTS = Labels(("fault",), (("a",), ("b",), ("c",)))
 VARIANTS = [
-    ("mtagcn", {}),
+    *((name, {}) for name in NETWORKS),
     ("mtagcn", {"nodes": "channels", "attention": "se"}),
-    ("chebyat", {"width": 32}),
-    ("chebyat", {"width": 32, "symmetrize": "literal"}),
+    ("chebyat", {"symmetrize": "literal"}),
+    ("s-chebynet", {"symmetrize": "literal"}),
 ]
 
 
-def build(name, window=150, **settings):
+def new_model(name, window=151, labels=LABELS, **settings):
     torch.manual_seed(0)
-    return network_class(name)(LABELS, window, **settings)
+    narrow = {"width": 32} if network_class(name).context > 1 else {}
+    familiarity = Familiarity(np.zeros((1, 2), np.float32), 1.0)
+    return Model(name, narrow | settings, labels, Preprocessing(window, RATE), familiarity)
 
 
-def size(module):
-    return sum(parameter.numel() for parameter in module.parameters())
+def tones(seed):
+    """Four classes, each a tone of its own in noise."""
+    recordings = [recording(f, 2000, seed, severity=s) for f in "ab" for s in "12"]
+    for index, one in enumerate(recordings):
+        one.signal += np.float32(4 * np.sin((0.3 + 0.7 * index) * np.arange(2000)))
+    return [whole(one) for one in recordings]
 
 
-def test_sizes():
-    mtagcn = build("mtagcn", 1024)
-    blocks = [module for module in mtagcn.modules() if isinstance(module, GraphBlock)]
-    assert (size(mtagcn), size(mtagcn) - sum(map(size, blocks))) == (70_200, 52_586)
-    assert size(build("chebyat", 1024)) == 9_487_902
+def new_trainer(name, epochs):
+    split = SimpleNamespace(train=tones(0), validation=tones(1))
+    labels = learn_labels([s.recording.source for s in split.train], ("fault", "severity"))
+    model = new_model(name, 131, labels)
+    data = SimpleNamespace(split=split, preprocessing=model.preprocessing, stride=65)
+    recipe = Recipe("adam", 5e-3, batch=16 * model.network.context, anneal=True)
+    return Trainer(model, data, recipe, epochs, 0, Team(torch.device("cpu")))
+
+
+def dense(*widths):
+    return sum((inputs + 1) * outputs for inputs, outputs in pairwise(widths))
+
+
+def convs(inputs, *shapes):
+    """Each (channels, kernel) has weights, a bias, and BatchNorm's two."""
+    return sum((a * k + 3) * b for (a, _), (b, k) in pairwise([(inputs, 0), *shapes]))
+
+
+def fields(inputs, width):
+    return ((1 + 2 + 3) * inputs + 3 + 3 * 2) * width
+
+
+def two_layers(layer):
+    return 2 * (layer + 2 * 1024) + dense(1024, 512, 10)
+
+
+# With four faults, four severities and ten pairs.
+SIZES = {
+    "mtagcn": 70_200,
+    "m1": 52_586,
+    "m2": 70_200 - 2 * 3 * 3,
+    "mtcnn": convs(1, (16, 12), (16, 12), (24, 9), (24, 9), (32, 6))
+    + 2 * (convs(32, (32, 6), (64, 3)) + dense(64, 4)),
+    "jlcnn": convs(1, (8, 3), *[(16, 3)] * 5) + 2 * dense(16 * 16, 128, 4),
+    "mrfgcn": 2 * convs(1, (16, 15), (32, 3), (64, 3), (128, 3))
+    + 2 * (dense(128, 256) + fields(256, 400) + fields(1200, 100) + dense(300, 256, 4)),
+    "dbn": 2 * (dense(512, 256, 128, 64, 4) + 512 + 256 + 128),
+    "chebyat": 9_487_902,
+    "s-chebya": 9_487_902 - dense(10, 1024),
+    "s-chebynet": two_layers(3 * 1024**2 + 1024),
+    "chebynet": two_layers(3 * 1024**2 + 1024),
+    "gat": two_layers(1024**2 + 3 * 1024),
+    "gcn": two_layers(1024**2 + 1024),
+    "gin": two_layers(dense(1024, 1024, 1024)),
+    "graphsage": two_layers(2 * 1024**2 + 1024),
+}
+
+
+@pytest.mark.parametrize("name", SIZES)
+def test_sizes_under_the_papers_recipe(name):
+    kind = network_class(name)
+    with torch.device("meta"):
+        network = kind(LABELS, 1024, **kind.recipes["paper"].settings)
+    assert sum(parameter.numel() for parameter in network.parameters()) == SIZES[name]
+
+
+@pytest.mark.parametrize(("name", "entry"), NETWORKS.items())
+def test_every_network_takes_both_recipes_and_its_flags(name, entry):
+    recipes = network_class(name).recipes
+    assert set(recipes) == {"default", "paper"}
+    assert set(entry.flags) <= set(new_model(name, 1024, **recipes["default"].settings).settings)
 
 
 @pytest.mark.parametrize("name", NETWORKS)
-def test_every_network_has_both_recipes(name):
-    assert set(network_class(name).recipes) == {"default", "paper"}
+def test_every_network_learns_and_reloads(name, tmp_path):
+    trainer = new_trainer(name, epochs=8 if name == "dbn" else 2)
+    for epoch in range(1, trainer.epochs + 1):
+        trainer.train_epoch(epoch, lambda: True)
+    assert trainer.validate()["accuracy"] > 0.9
+    save_model(trainer.model, tmp_path)
+    signals = [segment.signal for segment in tones(2)]
+    expected = trainer.model.score(signals).scores
+    np.testing.assert_array_equal(load_model(tmp_path, "cpu").score(signals).scores, expected)
 
 
 @pytest.mark.parametrize(("name", "settings"), VARIANTS)
 def test_every_parameter_learns_even_without_severities(name, settings):
-    network = build(name, **settings)
+    network = new_model(name, **settings).network
     targets = torch.tensor([[0, 0], [1, 2], [1, 2], [2, -1], [3, 1], [3, 1]])
-    windows, lengths = torch.randn(6, 150), torch.tensor([1, 2, 1, 2])
+    windows, lengths = torch.randn(6, 151), torch.tensor([1, 2, 1, 2])
     output = network(windows, lengths, targets)
     sum(output.losses.values()).backward()
-    assert output.scores.shape == (6, 10) and len(output.losses) == 2
+    assert output.scores.shape == (6, 10) and len(output.features) == 6
     assert all(p.grad.isfinite().all() for p in network.parameters())
     assert all(p.grad.any() for p in network.parameters() if p.dim() > 1)
     targets[:, 1] = -1
     assert all(loss.isfinite() for loss in network(windows, lengths, targets).losses.values())
 
 
+@pytest.mark.parametrize("window", [128, 2049])
+@pytest.mark.parametrize("name", NETWORKS)
+def test_one_task_any_window_and_a_file_of_one_window(name, window):
+    model = new_model(name, window, FAULTS)
+    windows = torch.randn(2, window)
+    losses = model.network(windows, torch.tensor([1, 1]), torch.tensor([[0], [2]])).losses
+    assert sum(losses.values()).isfinite()
+    for signal in (windows[0].numpy(), np.zeros(window + 5, np.float32)):
+        scores = model.score([signal]).scores
+        assert scores.shape == (1, 3) and np.isfinite(scores).all()
+
+
+@pytest.mark.parametrize("name", ["mtcnn", "jlcnn", "mrfgcn", "dbn"])
+def test_a_long_window_hardly_makes_a_baseline_larger(name):
+    network = new_model(name, 32_767).network
+    assert sum(parameter.numel() for parameter in network.parameters()) < 1.2 * SIZES[name]
+    assert network(torch.randn(2, 32_767), torch.tensor([1, 1])).scores.isfinite().all()
+
+
 @pytest.mark.parametrize(("name", "settings"), VARIANTS)
-def test_a_prediction_depends_on_neither_its_batch_nor_the_gain(name, settings):
-    network = build(name, **settings).double().eval()
-    windows = torch.randn(6, 150, dtype=torch.double)
-    together = network(windows, torch.tensor([1, 3, 2])).scores
-    torch.testing.assert_close(network(windows[:1], torch.tensor([1])).scores, together[:1])
-    torch.testing.assert_close(
-        network(40 * windows[1:4] + 3, torch.tensor([3])).scores, together[1:4]
-    )
+def test_a_prediction_depends_on_its_batch_only_in_a_group_and_never_on_gain(name, settings):
+    network = new_model(name, **settings).network.double().eval()
+    windows, lengths = torch.randn(6, 151, dtype=torch.double), torch.tensor([1, 3, 2])
+    together = network(windows, lengths).scores
+    torch.testing.assert_close(network(40 * windows + 3, lengths).scores, together)
+    for path in (slice(0, 1), slice(1, 4)):
+        alone = network(windows[path], torch.tensor([path.stop - path.start])).scores
+        assert torch.allclose(alone, together[path], rtol=1e-7, atol=1e-7) == (network.group == 1)
+
+
+def test_mrfgcn_is_scored_on_mixed_batches_and_answers_in_order(monkeypatch):
+    model, seen = new_model("mrfgcn", 128), []
+
+    def echo(windows, lengths):
+        seen.append(windows[:, 0] // 10_000)
+        return SimpleNamespace(scores=windows[:, :1], features=windows[:, 1:2])
+
+    monkeypatch.setattr(model.network, "forward", echo)
+    signals = [np.arange(40 * 128, dtype=np.float32) + 10_000 * i for i in range(3)]
+    scored = model.score(signals, features=True)
+    assert [len(owners) for owners in seen] == [30] * 4
+    assert all(owners.long().bincount().max() < 20 for owners in seen)
+    np.testing.assert_array_equal(scored.scores[:, 0], np.concatenate(signals)[::128])
+    np.testing.assert_array_equal(scored.features, scored.scores + 1)
+    np.testing.assert_array_equal(scored.owners, np.repeat([0, 1, 2], 40))
+
+
+def test_symmetrising_changes_chebynet():
+    windows, lengths = torch.randn(5, 151), torch.tensor([5])
+    plain, symmetrised = (new_model(n).network.eval() for n in ("chebynet", "s-chebynet"))
+    symmetrised.load_state_dict(plain.state_dict())
+    assert not torch.allclose(plain(windows, lengths).scores, symmetrised(windows, lengths).scores)
+
+
+@pytest.mark.parametrize("gaussian", [True, False])
+def test_an_rbm_follows_cd_1(gaussian):
+    rbm, v0 = RBM(5, 3, gaussian), torch.rand(7, 5)
+    torch.nn.init.normal_(rbm.visible_bias)
+    torch.manual_seed(1)
+    loss = rbm.contrastive_divergence(v0)
+    loss.backward()
+    torch.manual_seed(1)
+    v1 = rbm(v0).bernoulli() @ rbm.up.weight + rbm.visible_bias
+    v1 = v1 if gaussian else v1.sigmoid()
+    torch.testing.assert_close(loss, (v1 - v0).square().mean())
+    torch.testing.assert_close(-35 * rbm.up.weight.grad, rbm(v0).T @ v0 - rbm(v1).T @ v1)
+    torch.testing.assert_close(-35 * rbm.up.bias.grad, (rbm(v0) - rbm(v1)).sum(0))
+    torch.testing.assert_close(-35 * rbm.visible_bias.grad, (v0 - v1).sum(0))
+
+
+def test_the_dbn_pretrains_layer_by_layer_and_then_fine_tunes():
+    trainer, moved = new_trainer("dbn", epochs=1), []
+    trainer.steps = 12
+
+    def note():
+        moved.append([bool(r.up.weight.grad.any()) for r in trainer.model.network.models[0].rbms])
+        return True
+
+    assert trainer.train_epoch(1, note)["pretraining"] > 0
+    assert moved == np.eye(3, dtype=bool).tolist() + [[True] * 3] * 9
+
+
+def test_the_dbn_resumes_in_the_middle_of_pretraining():
+    unbroken, resumed = new_trainer("dbn", epochs=6), new_trainer("dbn", epochs=6)
+    unbroken.train_epoch(1, lambda: True)
+    resumed.restore({name: tensor.clone() for name, tensor in unbroken.state().items()})
+    losses = [trainer.train_epoch(2, lambda: True) for trainer in (unbroken, resumed)]
+    assert losses[0] == losses[1] and losses[0]["pretraining"] > 0
+    torch.testing.assert_close(resumed.state(), unbroken.state(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("kernel", "stride"), [(3, 1), (12, 2), (6, 2), (9, 3)])
+def test_a_strided_block_matches_torchs_convolution(kernel, stride):
+    block, x = StridedBlock(4, 6, kernel, stride), torch.randn(3, 51, 4)
+    plain = torch.conv1d(x.mT, block.conv.weight[:, :, 0], None, stride, (kernel - 1) // 2)
+    expected = torch.nn.functional.batch_norm(plain, None, None, training=True).relu().mT
+    torch.testing.assert_close(block(x), expected)
+    assert block.steps(51) == expected.shape[1]
 
 
 def test_channels_last_blocks_match_torchs():

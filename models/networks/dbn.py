@@ -1,0 +1,88 @@
+"""A plain deep belief network, in place of IDBN, for which the MTAGCN paper gives no source."""
+
+from itertools import pairwise
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+import fastgraph as fg
+from models.data.labels import Labels
+from models.networks.base import Network, Output
+from models.networks.blocks import spectrum
+from models.networks.recipe import MTAGCN_RECIPES
+
+MAX_BANDS = 512  # the bins of 1024 samples; a longer window's are averaged down to it
+WIDTHS = (256, 128, 64)
+PRETRAINING = 0.25  # of all steps, shared equally by the layers from the first to the last
+
+
+class RBM(nn.Module):
+    """A restricted Boltzmann machine: [N, visible] to its hidden units' probabilities."""
+
+    def __init__(self, visible: int, hidden: int, gaussian: bool) -> None:
+        """`gaussian` visible units have unit variance; the others are binary."""
+        super().__init__()
+        self.gaussian = gaussian
+        self.up = fg.nn.Linear(visible, hidden)
+        self.visible_bias = nn.Parameter(torch.zeros(visible))
+
+    def forward(self, visible: Tensor) -> Tensor:
+        return self.up(visible).sigmoid()
+
+    def free_energy(self, visible: Tensor) -> Tensor:
+        """[N], without the Gaussian's square term, which no parameter changes."""
+        return -visible @ self.visible_bias - F.softplus(self.up(visible)).sum(1)
+
+    def contrastive_divergence(self, visible: Tensor) -> Tensor:
+        """A loss whose gradient is CD-1's, and whose value is the mean squared rebuilding error."""
+        with torch.no_grad():
+            rebuilt = self(visible).bernoulli() @ self.up.weight + self.visible_bias
+            rebuilt = rebuilt if self.gaussian else rebuilt.sigmoid()
+        gap = (self.free_energy(visible) - self.free_energy(rebuilt)).sum() / visible.numel()
+        return F.mse_loss(rebuilt, visible) + (gap - gap.detach())
+
+
+class OneTask(nn.Module):
+    def __init__(self, bands: int, outputs: int) -> None:
+        super().__init__()
+        sizes = enumerate(pairwise((bands, *WIDTHS)))
+        self.rbms = nn.ModuleList(RBM(*pair, gaussian=layer == 0) for layer, pair in sizes)
+        self.head = fg.nn.Linear(WIDTHS[-1], outputs)
+
+    def forward(self, x: Tensor, pretrained: int | None) -> tuple[Tensor, Tensor, Tensor]:
+        """The logits, their features, and the loss of the layer that is being `pretrained`.
+
+        Until fine-tuning, labels reach only the head.
+        """
+        loss = x.new_zeros(())
+        for layer, rbm in enumerate(self.rbms):
+            if layer == pretrained:
+                loss = rbm.contrastive_divergence(x)  # type: ignore[operator]
+            x = rbm(x) if pretrained is None else rbm(x).detach()
+        return self.head(x), x, loss
+
+
+class DBN(Network):
+    """A whole model for each task, on the spectrum with each band standardised."""
+
+    recipes = MTAGCN_RECIPES
+
+    def __init__(self, labels: Labels, window: int, *, standardize: bool = True) -> None:
+        super().__init__(labels, standardize)
+        bands = min(window // 2, MAX_BANDS)
+        self.pool = nn.AdaptiveAvgPool1d(bands)
+        self.norm = nn.BatchNorm1d(bands, affine=False)
+        self.models = nn.ModuleList(OneTask(bands, outputs) for outputs in self.tasks.values())
+
+    def forward(self, windows: Tensor, lengths: Tensor, targets: Tensor | None = None) -> Output:
+        x = self.norm(self.pool(spectrum(self.scaled(windows))[:, 1 : windows.shape[1] // 2 + 1]))
+        pretraining = targets is not None and self.progress < PRETRAINING
+        layer = int(self.progress / PRETRAINING * len(WIDTHS)) if pretraining else None
+        logits, features, errors = zip(*(model(x, layer) for model in self.models), strict=True)
+        output = self.join_tasks(logits, features, targets)
+        if targets is not None:
+            # Under torchrun, every parameter needs a gradient in every step.
+            idle = 0 * sum(parameter.sum() for parameter in self.parameters())
+            output.losses["pretraining"] = sum(errors) + idle
+        return output

@@ -1,0 +1,82 @@
+"""The ChebyAT paper's baselines: one stack over a path of spectra, with five kinds of layer."""
+
+from torch import Tensor, nn
+
+import fastgraph as fg
+from models.data.labels import Labels
+from models.networks.base import Output
+from models.networks.blocks import NormReLU
+from models.networks.chebyat import TERMS
+from models.networks.paths import PathNetwork
+
+
+class TwoLayers(PathNetwork):
+    """Twice a graph layer, BatchNorm and ReLU; then dense, ReLU, dropout; then the classes."""
+
+    def __init__(
+        self, labels: Labels, window: int, *, standardize: bool = True, width: int = 1024
+    ) -> None:
+        super().__init__(labels, window, standardize)
+        self.convs = nn.ModuleList(self.layer(inputs, width) for inputs in (self.inputs, width))
+        self.norms = nn.ModuleList(NormReLU(width) for _ in self.convs)
+        self.dense = fg.nn.Linear(width, width // 2)
+        self.dropout = nn.Dropout(0.2)
+        self.head = fg.nn.Linear(width // 2, len(labels.classes))
+
+    def layer(self, inputs: int, outputs: int) -> nn.Module:
+        raise NotImplementedError
+
+    def forward(self, windows: Tensor, lengths: Tensor, targets: Tensor | None = None) -> Output:
+        x = self.node_features(windows)
+        graph, batch = self.link(x, lengths)
+        for conv, norm in zip(self.convs, self.norms, strict=True):
+            by_path = {"batch": batch} if isinstance(conv, fg.nn.ChebConv) else {}
+            x = norm(conv(x, graph, **by_path))
+        features = self.dense(x).relu()
+        scores = self.head(self.dropout(features))
+        losses = {} if targets is None else {"classification": self.class_loss(scores, targets)}
+        return Output(scores, features, losses)
+
+
+class ChebyNet(TwoLayers):
+    symmetrize: str | None = None
+
+    def layer(self, inputs: int, outputs: int) -> nn.Module:
+        return fg.nn.ChebConv(inputs, outputs, TERMS, symmetrize=self.symmetrize, degree="mean")
+
+
+class SChebyNet(ChebyNet):
+    """The ablation that adds only Eq. 8's symmetrisation to ChebyNet."""
+
+    def __init__(
+        self,
+        labels: Labels,
+        window: int,
+        *,
+        standardize: bool = True,
+        symmetrize: str = "operator",
+        width: int = 1024,
+    ) -> None:
+        self.symmetrize = symmetrize
+        super().__init__(labels, window, standardize=standardize, width=width)
+
+
+class GAT(TwoLayers):
+    def layer(self, inputs: int, outputs: int) -> nn.Module:
+        return fg.nn.GATConv(inputs, outputs)
+
+
+class GCN(TwoLayers):
+    def layer(self, inputs: int, outputs: int) -> nn.Module:
+        return fg.nn.GCNConv(inputs, outputs)
+
+
+class GIN(TwoLayers):
+    def layer(self, inputs: int, outputs: int) -> nn.Module:
+        first, second = fg.nn.Linear(inputs, outputs), fg.nn.Linear(outputs, outputs)
+        return fg.nn.GINConv(nn.Sequential(first, nn.ReLU(), second))
+
+
+class GraphSAGE(TwoLayers):
+    def layer(self, inputs: int, outputs: int) -> nn.Module:
+        return fg.nn.SAGEConv(inputs, outputs)

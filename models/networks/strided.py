@@ -1,0 +1,35 @@
+"""Strided convolutions, which also let a CNN made for 1024 samples take any window."""
+
+import math
+
+from torch import Tensor, nn
+
+from models.networks.blocks import NormReLU
+
+PAPER_WINDOW = 1024
+
+
+class StridedBlock(nn.Module):
+    """Convolution, BatchNorm, ReLU: [B, T, in] to [B, about T / stride, out]."""
+
+    def __init__(self, inputs: int, outputs: int, kernel: int, stride: int) -> None:
+        super().__init__()
+        self.kernel, self.stride, self.padding = kernel, stride, (kernel - 1) // 2
+        self.conv = nn.Conv2d(inputs, outputs, (1, kernel), (1, stride), (0, self.padding))
+        self.norm = NormReLU(outputs)
+
+    def steps(self, inputs: int) -> int:
+        """The output's length for an input of this length."""
+        return (inputs + 2 * self.padding - self.kernel) // self.stride + 1
+
+    def forward(self, x: Tensor) -> Tensor:
+        image = x.unsqueeze(1).permute(0, 3, 1, 2)  # channels last, without a copy
+        return self.norm(self.conv(image).squeeze(2).mT.contiguous())
+
+
+def first_block(window: int, outputs: int, kernel: int, stride: int = 1) -> StridedBlock:
+    """The block that reads [B, window, 1]. It stretches with a window longer than the paper's,
+    so that the layers after it cost no more than they do there.
+    """
+    stretch = math.ceil(window / PAPER_WINDOW)
+    return StridedBlock(1, outputs, kernel * stretch, stride * stretch)
