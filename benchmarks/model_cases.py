@@ -13,6 +13,7 @@ import fastgraph as fg
 from benchmarks.case import EAGER, OURS, Call, Case, Prepared
 from models.data.labels import Labels
 from models.networks import network_class
+from models.networks.blocks import NormReLU, max_pool
 from models.networks.graphs import PathGraph, TopKGraph
 
 Edges = tuple[Tensor, Tensor]  # edge_index and weights
@@ -62,7 +63,15 @@ class _GAT(pyg.GATConv):
         return super().forward(x, edges[0])
 
 
+class _TorchNorm(nn.BatchNorm1d):
+    def forward(self, x: Tensor, pool: int = 1) -> Tensor:
+        x = super().forward(x.flatten(0, -2)).relu_().view(x.shape)
+        return x if pool == 1 else max_pool(x, pool)
+
+
 def _on_pyg(module: nn.Module) -> Any:
+    if isinstance(module, NormReLU):
+        return _TorchNorm(module.num_features)
     if isinstance(module, fg.nn.ChebConv):
         kind = _SymmetrisedCheb if module.symmetrize else _Cheb
         return kind(module.in_channels, module.out_channels, len(module.lins))

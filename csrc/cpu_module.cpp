@@ -52,6 +52,13 @@ void prepare(const AttentionBackwardArgs& a) {
   fresh(a.grad_value, a.in.incoming.cols * a.in.heads * a.in.width, a.in.dtype);
   fresh(a.grad_query, a.in.incoming.rows * a.in.heads * a.in.width, a.in.dtype);
 }
+void prepare(const MomentsArgs&) {}
+void prepare(const NormArgs& a) {
+  fresh(a.out, a.in.sequences * a.in.runs * a.in.width, a.in.dtype);
+}
+void prepare(const NormBackwardArgs& a) {
+  fresh(a.grad_x, a.in.sequences * a.in.steps * a.in.width, a.in.dtype);
+}
 void prepare(const BuildCsrArgs& a) {
   fresh(a.out_col, a.capacity, Dtype::I32);
   fresh(a.out_edge, a.capacity, Dtype::I32);
@@ -130,6 +137,48 @@ struct Kernels {
     call(MatmulArgs{t, rows, cols, int64_t(products.size()), products.data(),
                     c.optional(bias, "bias", t, {cols}), c.dense(out, "out", t, {rows, cols})});
   }
+
+  void moments(A x, A out) const {
+    const Checker c = checker("moments", x);
+    const int64_t rows = x.shape[0], w = x.shape[1];
+    c.require(rows > 0 && w > 0, "x must not be empty");
+    call(MomentsArgs{x.dtype, rows, w, c.dense(x, "x", x.dtype, {rows, w}),
+                     c.dense(out, "moments", x.dtype, {2, w})});
+  }
+
+  static NormInputs norm_inputs(const Checker& c, A x, A moments, A weight, A bias, double eps,
+                                int64_t pool) {
+    const Dtype t = x.dtype;
+    const int64_t n = x.shape[0], steps = x.shape[1], w = x.shape[2];
+    c.require(n > 0 && w > 0 && pool > 0 && pool <= steps, "x is empty, or pool is out of range");
+    return {t,
+            n,
+            steps,
+            w,
+            pool,
+            (steps + pool - 1) / pool,
+            c.dense(x, "x", t, {n, steps, w}),
+            c.dense(moments, "moments", t, {2, w}),
+            c.dense(weight, "weight", t, {w}),
+            c.dense(bias, "bias", t, {w}),
+            eps};
+  }
+
+  void norm_relu(A x, A moments, A weight, A bias, double eps, int64_t pool, A out) const {
+    const Checker c = checker("norm_relu", x);
+    const NormInputs in = norm_inputs(c, x, moments, weight, bias, eps, pool);
+    call(NormArgs{in, c.dense(out, "out", in.dtype, {in.sequences, in.runs, in.width})});
+  }
+
+  void norm_relu_backward(A x, A moments, A weight, A bias, double eps, int64_t pool,
+                          bool own_moments, A grad_out, A grad_x, A grad_affine) const {
+    const Checker c = checker("norm_relu_backward", x);
+    const NormInputs in = norm_inputs(c, x, moments, weight, bias, eps, pool);
+    call(NormBackwardArgs{
+        in, own_moments, c.dense(grad_out, "grad_out", in.dtype, {in.sequences, in.runs, in.width}),
+        c.dense(grad_x, "grad_x", in.dtype, {in.sequences, in.steps, in.width}),
+        c.dense(grad_affine, "grad_affine", in.dtype, {2, in.width})});
+  }
 };
 
 }  // namespace
@@ -189,5 +238,7 @@ PYBIND11_MODULE(_fastgraph_cpu, module) {
         self.search = Search(std::clamp(search, 0, int(Search::Halves)));
       });
   kernels.def("build_csr", &Kernels::build_csr).def("matmul", &Kernels::matmul);
+  kernels.def("moments", &Kernels::moments).def("norm_relu", &Kernels::norm_relu);
+  kernels.def("norm_relu_backward", &Kernels::norm_relu_backward);
   bind_primitives(module, kernels);
 }

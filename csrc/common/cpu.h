@@ -8,6 +8,7 @@
 #include "../gat/gat.h"
 #include "../graph/graph.h"
 #include "../linear/linear.h"
+#include "../norm/norm.h"
 #include "../sparse/sparse.h"
 #include "../topk/topk.h"
 
@@ -34,6 +35,9 @@ enum class Search { ByShape, Direct, Filter, Tree, Halves };
   void run(const AttentionArgs&);                \
   void run(const AttentionBackwardArgs&);        \
   void run(const MatmulArgs&);                   \
+  void run(const MomentsArgs&);                  \
+  void run(const NormArgs&);                     \
+  void run(const NormBackwardArgs&);             \
   bool run(const BuildCsrArgs&); /* any dead? */ \
   }
 

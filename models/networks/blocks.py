@@ -26,10 +26,10 @@ def max_pool(x: Tensor, size: int) -> Tensor:
 
 
 class NormReLU(nn.BatchNorm1d):
-    """BatchNorm over the last axis, then ReLU."""
+    """BatchNorm over the last axis, then ReLU, then `max_pool` if `pool` is above one."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        return super().forward(x.flatten(0, -2)).relu_().view(x.shape)
+    def forward(self, x: Tensor, pool: int = 1) -> Tensor:
+        return fg.batch_norm_relu(x, self, pool)
 
 
 class Conv(nn.Conv1d):
@@ -44,15 +44,15 @@ class Conv(nn.Conv1d):
 
 
 class ConvBlock(nn.Module):
-    """Convolution, BatchNorm, ReLU."""
+    """Convolution, BatchNorm, ReLU, and `max_pool` if `pool` is above one."""
 
     def __init__(self, inputs: int, outputs: int, kernel: int) -> None:
         super().__init__()
         self.conv = Conv(inputs, outputs, kernel) if kernel > 1 else fg.nn.Linear(inputs, outputs)
         self.norm = NormReLU(outputs)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self.norm(self.conv(x))
+    def forward(self, x: Tensor, pool: int = 1) -> Tensor:
+        return self.norm(self.conv(x), pool)
 
 
 class ECA(nn.Module):

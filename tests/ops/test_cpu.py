@@ -44,6 +44,7 @@ def everything():
         fg.gat_attention(values, scores, scores, graph, dropout=0.3, self_loops=True),
         fg.gatv2_attention(values, values, att, graph),
         dense(x),
+        fg.batch_norm_relu(x, torch.nn.BatchNorm1d(20), 3),
     ]
     leaves = [x, weight, values, scores, att, *dense.parameters()]
     grads = torch.autograd.grad(outputs, leaves, [y.detach() for y in outputs])
