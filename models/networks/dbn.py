@@ -84,5 +84,5 @@ class DBN(Network):
         if targets is not None:
             # Under torchrun, every parameter needs a gradient in every step.
             idle = 0 * sum(parameter.sum() for parameter in self.parameters())
-            output.losses["pretraining"] = sum(errors) + idle
+            output.losses["pretraining"] = torch.stack(errors).sum() + idle
         return output
