@@ -6,7 +6,7 @@ import re
 import unicodedata
 from pathlib import Path
 
-from models.data.formats import check_file
+from models.data.formats import READERS, check_file
 from models.data.source import Source
 from models.errors import InputError, listing
 
@@ -18,7 +18,7 @@ _TITLE_LINES = 50
 def read_manifest(path: Path) -> tuple[list[Source], list[str]]:
     """Return the rows, and notes on anything passed over."""
     try:
-        if path.suffix.lower() in (".mat", ".npy", ".wav"):
+        if READERS.get(path.suffix.lower(), "text") != "text":
             raise InputError("is one recording; --data takes a folder, or a manifest of labels")
         check_file(path, MAX_BYTES)
         with path.open(encoding="utf-8-sig") as file:

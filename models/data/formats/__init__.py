@@ -1,20 +1,19 @@
 """File formats. A new one is a module with `read(path) -> Contents` and a line in READERS."""
 
-from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 
-from models.data.formats import matlab, npy, text, wav
 from models.data.formats.contents import Contents
 from models.errors import InputError, listing
 
-READERS: dict[str, Callable[[Path], Contents]] = {
-    ".csv": text.read,
-    ".tsv": text.read,
-    ".txt": text.read,
-    ".xls": text.read,  # some analysers give their tab-separated text this extension
-    ".mat": matlab.read,
-    ".npy": npy.read,
-    ".wav": wav.read,
+READERS = {  # modules of this package, each imported when it is first needed
+    ".csv": "text",
+    ".tsv": "text",
+    ".txt": "text",
+    ".xls": "text",  # some analysers give their tab-separated text this extension
+    ".mat": "matlab",
+    ".npy": "npy",
+    ".wav": "wav",
 }
 MAX_FILE_BYTES = 4 * 2**30
 
@@ -36,8 +35,9 @@ def read_file(path: Path) -> Contents:
     suffix = path.suffix.lower()
     if suffix not in READERS:
         raise InputError(f"not a supported format ({listing(READERS)})")
+    reader = import_module(f"{__name__}.{READERS[suffix]}")
     try:
-        return READERS[suffix](path)
+        return reader.read(path)
     except (InputError, MemoryError):
         raise
     except Exception as error:  # parsers raise nearly every type on a damaged file
