@@ -1,23 +1,82 @@
-"""Walk through docs/diagnosing.md."""
+"""The samples in the README and in docs/. New pages are found without being listed here."""
 
+import importlib.util
 import re
 import shlex
 import shutil
+import textwrap
 from pathlib import Path
 
 import numpy as np
+import pytest
 
+from models import cli
 from tests.models.samples import QUICK, ROOT, command, vibration
 
+PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
+WALK = "docs/diagnosing.md"  # its samples need the files and runs of those before them
+RUNNABLE = ("models.train", "models.evaluate", "models.predict")
 
-def blocks(language):
-    page = (ROOT / "docs/diagnosing.md").read_text("utf-8")
-    return re.findall(rf"```{language}\n(.*?)```", page, re.S)
+
+def blocks(page, *languages):
+    found = re.findall(r"^ *```(\w*)\n(.*?)^ *```", (ROOT / page).read_text("utf-8"), re.S | re.M)
+    return [textwrap.dedent(text) for language, text in found if language in languages]
+
+
+def commands(page):
+    """(launcher, module, arguments) for each `-m` in a page's shell samples."""
+    for line in "".join(blocks(page, "sh", "bash", "")).replace("\\\n", "").splitlines():
+        for launcher, rest in re.findall(r"\b(python|torchrun) [^&;|#]*?-m ([^&;|#>]*)", line):
+            module, *arguments = shlex.split(rest)
+            yield launcher, module, arguments
+
+
+def run_commands(page, epochs):
+    """Run those that name their files. test_train.py has torchrun, and training with no flags."""
+    for launcher, module, arguments in commands(page):
+        if launcher == "python" and arguments and module in RUNNABLE:
+            quick = ["--epochs", epochs, *QUICK] if module == "models.train" else []
+            assert command(module.removeprefix("models."), *arguments, *quick) == 0
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if p != WALK and blocks(p, "python")])
+def test_python_samples(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    namespace = {}
+    for sample in blocks(page, "python"):
+        exec(compile(sample, page, "exec"), namespace)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if any(commands(page))])
+def test_every_command_exists_and_takes_its_flags(page, monkeypatch):
+    """Many need a data set, or hours, so they stop once their flags are read."""
+    parse = cli.parse
+
+    def parse_and_stop(*arguments):
+        parse(*arguments)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(cli, "parse", parse_and_stop)
+    for _, module, arguments in commands(page):
+        assert importlib.util.find_spec(module), module
+        has_variables = any("$" in argument for argument in arguments)
+        if module.startswith("models.") and not has_variables:
+            assert command(module.removeprefix("models."), *arguments) == cli.INTERRUPTED
+
+
+def test_the_readmes_walk_from_class_folders_to_a_verdict(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for fault in ("healthy", "outer"):
+        Path("recordings", fault).mkdir(parents=True)
+        np.savetxt(f"recordings/{fault}/a.csv", vibration(fault))
+    np.savetxt("today.csv", vibration("outer", seed=9))
+    run_commands("README.md", epochs=1)
+    assert "today.csv" in Path("verdict.html").read_text("utf-8")
 
 
 def test_the_walk_from_a_folder_to_a_verdict(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    (manifest,) = blocks("csv")
+    (manifest,) = blocks(WALK, "csv")
     Path("pump").mkdir()
     Path("pump/manifest.csv").write_text(manifest)
     for seed, row in enumerate(manifest.splitlines()[1:]):
@@ -26,11 +85,8 @@ def test_the_walk_from_a_folder_to_a_verdict(tmp_path, monkeypatch, capsys):
     np.savetxt("today.csv", vibration("outer", seed=9))
     shutil.copytree("pump", "pump-june")
 
-    lines = "".join(blocks("sh")).replace("\\\n", "").splitlines()
-    for _, _, module, *arguments in (shlex.split(x) for x in lines if x.startswith("python -m")):
-        quick = ["--epochs", 2, *QUICK] if module == "models.train" else []
-        assert command(module.removeprefix("models."), *arguments, *quick) == 0
+    run_commands(WALK, epochs=2)
     assert "BPFO 107.5 Hz" in Path("today.html").read_text("utf-8")
     capsys.readouterr()
-    exec(*blocks("python"), {})
+    exec(*blocks(WALK, "python"), {})
     assert re.fullmatch(r"outer race mild 0\.\d+ False\n", capsys.readouterr().out)

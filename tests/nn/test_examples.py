@@ -1,7 +1,6 @@
-"""The examples learn, and the manual's samples run."""
+"""The examples learn."""
 
 import os
-import re
 import statistics
 
 import pytest
@@ -35,12 +34,3 @@ def test_cora_within_a_point_of_pyg_over_five_seeds(data_folder, model):
         means.append(statistics.mean(accuracies))
         print(f"{layers.__name__} {model}: {means[-1]:.2%}", [round(a, 3) for a in accuracies])
     assert abs(means[0] - means[1]) < 0.01
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/coming-from-pyg.md"])
-def test_the_manuals_samples(pytestconfig, page):
-    text = (pytestconfig.rootpath / page).read_text()
-    samples, namespace = re.findall(r"```python\n(.*?)```", text, re.DOTALL), {}
-    assert samples
-    for sample in samples:
-        exec(compile(sample, page, "exec"), namespace)
