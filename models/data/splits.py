@@ -139,8 +139,7 @@ def _by_fold(
             pieces = min(count, windows)
             first = next((firsts[key] for key in keys if key in firsts), None)
             if first is None:
-                first = dealt if pieces < count else 0
-                dealt += pieces
+                first, dealt = dealt, dealt + pieces
             firsts |= dict.fromkeys(keys, first)
             starts = [windows * piece // pieces * window for piece in range(pieces)]
             for piece, (start, stop) in enumerate(pairwise([*starts, recording.signal.size])):

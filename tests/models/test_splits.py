@@ -208,3 +208,64 @@ def test_folds_deal_copies_and_channels_alike(twin):
 def test_folds_refuse_an_excerpt():
     with pytest.raises(InputError, match="both sides"):
         split(with_copy(slice(1234, 6000)), None, fold=(0, 10))
+
+
+def test_a_fifth_is_rounded_to_the_nearest_window():
+    assert split([recording(size=8 * WINDOW)], "time").test[0].signal.size == 2 * WINDOW
+
+
+@pytest.mark.parametrize(("sizes", "kind"), [([1], "time"), ([1, 9], "time"), ([1, 1, 9], "file")])
+def test_the_default_is_by_file_only_where_most_of_a_class_is_short(sizes, kind):
+    others = [recording("c", n * WINDOW, seed) for seed, n in enumerate(sizes)]
+    assert split(rig() + others, None).kind == kind
+
+
+def test_a_random_split_deals_a_fifth_of_the_whole_graphs_to_each_side():
+    result = split([recording("a", 100 * WINDOW), recording("b", 2 * WINDOW)], "random", context=10)
+    sizes = [sorted(s.signal.size // WINDOW for s in part) for part in result.parts.values()]
+    assert sizes == [[1, 1, *[10] * 6], [10, 10], [10, 10]]
+
+
+def test_only_the_last_condition_is_tested_by_default():
+    assert split(rig(conditions=12, parts=1), "condition").test_on == ["11 hp"]
+
+
+@pytest.mark.parametrize(("parts", "size", "whole"), [(3, 5, False), (4, 5, True), (3, 4, True)])
+def test_a_part_is_spared_if_two_are_left_or_it_is_too_short_to_cut(parts, size, whole):
+    result = split(rig(1, parts, size * WINDOW), "part")
+    assert values(result.validation, "part").isdisjoint(values(result.train, "part")) == whole
+
+
+def test_an_end_condition_is_not_spared_even_if_no_other_can_be():
+    rare = [recording("c", seed=n, condition=f"{n} hp") for n in (1, 2, 3)]
+    result = split(rig(conditions=6) + rare, "condition")
+    assert result.test_on == ["5 hp"] and len(values(result.train, "condition")) == 5
+
+
+def test_single_windows_are_validated_on_at_the_middle_condition():
+    result = split(rig(size=WINDOW), "condition")
+    assert values(result.validation, "condition") == {"1 hp"}
+
+
+def test_a_single_window_is_never_cut():
+    result = split([*rig(), recording("c", WINDOW + 50, condition="0 hp", part="c")], "part")
+    assert [s.signal.size for s in result.train if s.recording.name == "c0"] == [WINDOW + 50]
+
+
+def test_a_size_is_held_out_by_default_where_each_is_one_part():
+    sized = [recording(f, seed=n, severity=str(n), part=str(n)) for f in "ab" for n in range(3)]
+    assert split(sized, "part").test_on == ["2"]
+
+
+def test_an_unseen_fault_does_not_cost_the_severity_task():
+    graded = [
+        recording(f, seed=n, severity=str(n // 2), part=f"{f}{n}") for f in "ab" for n in range(4)
+    ]
+    result = split([*graded, recording("c", part="c")], "part", test_on=["a1", "c"])
+    assert result.scores_severity and values(result.test, "part") == {"a1"}
+
+
+def test_a_validation_class_that_training_lacks_is_left_out():
+    result = split([*rig(), recording("c", WINDOW)], None, fold=(9, 10))
+    assert values(result.validation, "fault") == {"a", "b"}
+    assert result.notes == ["the class c has no training data, so these are left out: c0"]
