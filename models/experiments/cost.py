@@ -77,5 +77,4 @@ def cost(model: Scorer, data: Prepared) -> dict[str, Any]:
     return {
         "flops": round(counter.get_total_flops() / windows) if counted else None,
         "seconds": (time.perf_counter() - started) / timed,
-        "group": group,
     }

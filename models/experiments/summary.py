@@ -87,7 +87,7 @@ def _context_cell(runs: list[Outcome]) -> str:
     if runs[0].record["data"]["sample_rate"]:
         seconds = (_context(run) / run.record["data"]["sample_rate"] for run in runs)
         text += f" ({_span(seconds, '.2f')} s)"
-    others = _cost(runs)["group"] - 1
+    others = runs[0].record.get("group", 1) - 1
     return f"{text}, and {others} random test windows" if others else text
 
 
@@ -174,7 +174,7 @@ def _setting(results: Results) -> str:
 
 
 def _caveats(results: Results) -> list[str]:
-    held = defaultdict(list)
+    held: dict[str, list[str]] = defaultdict(list)
     for outcome in results.outcomes:
         held[outcome.record["split"]["kind"]] += outcome.record["split"]["test_on"]
     lines = [split_meaning(kind, sorted(set(names))) for kind, names in held.items()]

@@ -29,8 +29,8 @@ def draw_map(points: dict[str, Any], axes: Axes, classes: list[str] | None = Non
     """`classes` gives the order of the colours, so that several maps can agree."""
     order = classes or list(points)
     dots = [
-        axes.scatter(*np.array(places).T, s=9, color=colour(order.index(name)), linewidths=0)
-        for name, places in points.items()
+        axes.scatter(x, y, s=9, color=colour(order.index(name)), linewidths=0)
+        for name, (x, y) in zip(points, map(np.transpose, points.values()), strict=True)
     ]
     axes.set(xticks=[], yticks=[])
     side_legend(axes, dots, list(points))

@@ -52,6 +52,7 @@ def finish(
         "complete": len(record["history"]) == record["epochs"],
         "best_epoch": model.epoch,
         "context": context,
+        "group": model.network.group,
         **record,
         "split": record["split"] | {"shows": split_meaning(data.split.kind, data.split.test_on)},
         "noise": noise,
