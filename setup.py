@@ -25,7 +25,8 @@ X86 = {
     "avx2": "-mavx2 -mfma -mbmi -mbmi2",
     "sse2": "",
 }
-INSTRUCTION_SETS = X86 if platform.machine() in ("x86_64", "AMD64") else {"neon": ""}
+ARM = {"neon": ""}
+INSTRUCTION_SETS = {"x86_64": X86, "aarch64": ARM, "arm64": ARM}
 
 # No contraction: a fused multiply-add appears only where a kernel asks for one, so that a formula
 # gives the same bits wherever it is inlined.
@@ -41,6 +42,18 @@ CARD_FAMILIES = {
     "Blackwell": (100, 120),
 }
 
+GET_A_COMPILER = (
+    "Install GCC 12 or Clang 14, or newer (`apt install g++`, `dnf install gcc-c++`, "
+    "`xcode-select --install`), or set CXX to one."
+)
+WITHOUT_CUDA = "Set FASTGRAPH_BUILD_CUDA=0 to install without the CUDA kernels."
+
+# What the kernels need that older compilers lack.
+PROBE = """#include <type_traits>
+typedef float V __attribute__((vector_size(16)));
+V reversed(V v) { return __builtin_shufflevector(v, v, 3, 2, 1, 0); }
+"""
+
 Job = tuple[Path, list[str]]  # an output file, and the command that makes it
 
 
@@ -49,13 +62,29 @@ def environment(name: str, default: str = "") -> list[str]:
 
 
 def compiler() -> list[str]:
-    command = environment("CXX", "c++")
-    if not command or shutil.which(command[0]) is None:
+    chosen = environment("CXX")
+    for command in [chosen] if chosen else [["c++"], ["g++"], ["clang++"]]:
+        if shutil.which(command[0]):
+            return command
+    found = f"CXX names {chosen[0]}, which was not found" if chosen else "none is on PATH"
+    sys.exit(f"fastgraph needs a C++17 compiler, and {found}. {GET_A_COMPILER}")
+
+
+def check_tools() -> None:
+    """Says what is missing in one line, where the compiler would take hundreds."""
+    if sys.platform == "win32" or platform.machine() not in INSTRUCTION_SETS:
+        here = f"{platform.system()} on {platform.machine()}"
+        sys.exit(f"fastgraph needs Linux or macOS on x86-64 or ARM64, and this is {here}.")
+    command = [*compiler(), *CXX_FLAGS, *environment("CXXFLAGS"), "-fsyntax-only", "-x", "c++", "-"]
+    probe = subprocess.run(command, input=PROBE, capture_output=True, text=True)
+    if probe.returncode:
+        sys.exit(f"{probe.stderr}{shlex.join(compiler())} cannot build fastgraph. {GET_A_COMPILER}")
+    if not Path(sysconfig.get_path("include"), "Python.h").is_file():
+        version = sysconfig.get_python_version()
         sys.exit(
-            "fastgraph needs a C++17 compiler. Install GCC 12 or Clang 14, or newer "
-            "(`apt install g++`, `dnf install gcc-c++`, `xcode-select --install`), or set CXX."
+            f"fastgraph needs Python's headers. Install them (`apt install python{version}-dev`, "
+            f"`dnf install python{version}-devel`)."
         )
-    return command
 
 
 def binding_flags(module: str) -> list[str]:
@@ -70,7 +99,7 @@ def cpu_jobs(temp: Path, target: Path) -> tuple[list[Job], Job]:
         return out, [*command, "-MD", "-MF", f"{out}.d", "-o", str(out)]
 
     jobs = [job(CSRC / "cpu_module.cpp", "all", ["-O1", *binding_flags("_fastgraph_cpu")])]
-    for name, flags in INSTRUCTION_SETS.items():
+    for name, flags in INSTRUCTION_SETS[platform.machine()].items():
         options = [*KERNEL_FLAGS, f"-DFG_ISA={name}", *flags.split()]
         jobs += [job(source, name, options) for source in sorted(CSRC.glob("*/cpu*.cpp"))]
     link = [*compiler(), "-shared", *(str(out) for out, _ in jobs), *environment("LDFLAGS")]
@@ -105,13 +134,20 @@ def cuda_architectures() -> tuple[list[int], bool]:
     return sorted(card for card in found if card >= 80), "+PTX" in listed
 
 
+def host_compiler() -> list[str]:
+    """The flags that give nvcc our compiler, without any launcher or options that `CXX` has."""
+    if "NVCC_CCBIN" in os.environ:
+        return []
+    return ["-ccbin", [word for word in compiler() if shutil.which(word)][-1]]
+
+
 def cuda_toolkit(nvcc: str) -> tuple[int, list[str]]:
     """nvcc's major version and include flags. Ask it, since the one on `PATH` may be a wrapper."""
     command = [nvcc, "--dryrun", "-E", "-x", "cu", os.devnull]
-    plan = subprocess.run(command, capture_output=True, text=True).stderr
+    plan = subprocess.run([*command, *host_compiler()], capture_output=True, text=True).stderr
     major = re.search(r"__CUDACC_VER_MAJOR__=(\d+)", plan)
     if major is None:
-        sys.exit(f"{nvcc} does not run. Set FASTGRAPH_BUILD_CUDA=0 to install without it.\n{plan}")
+        sys.exit(f"{plan}{nvcc} does not run. {WITHOUT_CUDA}")
     includes = re.findall(r"^#\$ (?:SYSTEM_)?INCLUDES=(.*)", plan, re.MULTILINE)
     return int(major[1]), shlex.split(" ".join(includes))
 
@@ -122,9 +158,7 @@ def cuda_jobs(temp: Path, target: Path) -> tuple[list[Job], Job]:
     # No kernel needs more than the oldest card has, so one pass of the front end serves them all.
     virtual = f"compute_{cards[0]}"
     code = [*(f"sm_{card}" for card in cards), *([virtual] if ptx else [])]
-    start = [nvcc, f"-gencode=arch={virtual},code=[{','.join(code)}]"]
-    if "CXX" in os.environ and "NVCC_CCBIN" not in os.environ:
-        start += ["-ccbin", compiler()[-1]]
+    start = [nvcc, f"-gencode=arch={virtual},code=[{','.join(code)}]", *host_compiler()]
     device = [*start, "-std=c++17", "-O2", "-fmad=false", "-Xcompiler=-fPIC,-fvisibility=hidden"]
     host = [*compiler(), *CXX_FLAGS, "-O1", "-Wno-unknown-pragmas", *cuda_toolkit(nvcc)[1]]
     host += [f"-DFG_ARCHITECTURES={','.join(map(str, cards))}", f"-DFG_PTX={int(ptx)}"]
@@ -146,7 +180,7 @@ def builds_cuda() -> bool:
     return nvcc is not None and bool(cuda_architectures()[0]) and cuda_toolkit(nvcc)[0] >= 12
 
 
-def run_ninja(temp: Path, jobs: list[Job], link: Job) -> None:
+def run_ninja(temp: Path, jobs: list[Job], link: Job) -> bool:
     def escape(path: Path) -> str:
         return str(path).replace("$", "$$").replace(" ", "$ ").replace(":", "$:")
 
@@ -161,20 +195,26 @@ def run_ninja(temp: Path, jobs: list[Job], link: Job) -> None:
     ninja = shutil.which("ninja")
     parallel = ["-j", os.environ["MAX_JOBS"]] if "MAX_JOBS" in os.environ else []
     start = [ninja] if ninja else [sys.executable, "-m", "ninja"]
-    subprocess.run([*start, "-C", str(temp), *parallel], check=True)
+    return subprocess.run([*start, "-C", str(temp), *parallel]).returncode == 0
 
 
-MODULES = {"_fastgraph_cpu": cpu_jobs}
-if builds_cuda():
-    MODULES["_fastgraph_cuda"] = cuda_jobs
+CPU, CUDA = "_fastgraph_cpu", "_fastgraph_cuda"
+MODULES = {CPU: cpu_jobs, CUDA: cuda_jobs} if builds_cuda() else {CPU: cpu_jobs}
 
 
 class BuildWithNinja(build_ext):
+    def build_extensions(self) -> None:
+        check_tools()
+        if CUDA not in MODULES:  # a wheel takes whatever an earlier build left in this folder
+            Path(self.get_ext_fullpath(CUDA)).unlink(missing_ok=True)
+        super().build_extensions()
+
     def build_extension(self, ext: Extension) -> None:
         temp = Path(self.build_temp, ext.name).resolve()
         target = Path(self.get_ext_fullpath(ext.name)).resolve()
         temp.mkdir(parents=True, exist_ok=True)
-        run_ninja(temp, *MODULES[ext.name](temp, target))
+        if not run_ninja(temp, *MODULES[ext.name](temp, target)):
+            sys.exit(f"{ext.name} did not build. {WITHOUT_CUDA if ext.name == CUDA else ''}")
 
 
 setup(
