@@ -13,6 +13,7 @@ import torch
 
 from fastgraph import backends
 from tests.cuda import emulation
+from tests.qemu import host as qemu
 from tests.triton import interpreter
 
 hypothesis.settings.register_profile(
@@ -45,11 +46,15 @@ def pytest_addoption(parser):
         "--tiny", action="store_true", help="give every back end the emulators' inputs"
     )
     parser.addoption("--thread-order", choices=emulation.ORDERS, default="shuffled")
+    parser.addoption("--qemu", choices=qemu.PROCESSORS, help="run the CPU kernels on this one")
+    parser.addoption("--install", action="store_true", help="try each way of installing")
 
 
 def pytest_configure(config):
     if emulation.requested(config):
         emulation.install(config)
+    if processor := config.getoption("qemu"):
+        config.add_cleanup(qemu.install(processor).stop)
 
 
 def pytest_sessionstart(session):
