@@ -26,19 +26,46 @@ FG_INLINE void transpose(V* v) {
   if constexpr (D > 1) transpose<V, D / 2>(v);
 }
 
-template <class V, size_t... I>
+// In each part of P lanes: the sums of a's adjacent lanes, then of b's.
+template <int P, class V, size_t... I>
 FG_INLINE V pair_sums(V a, V b, std::index_sequence<I...>) {
-  return __builtin_shufflevector(a, b, (2 * I)...) + __builtin_shufflevector(a, b, (2 * I + 1)...);
+  constexpr int W = sizeof...(I);
+#define FG_EVEN (I / P * P + 2 * I % P + (I % P < P / 2 ? 0 : W))
+  return __builtin_shufflevector(a, b, FG_EVEN...) +
+         __builtin_shufflevector(a, b, (FG_EVEN + 1)...);
+#undef FG_EVEN
+}
+
+template <int P, int N, class V>
+FG_INLINE V sums_in_parts(const V* v) {
+  if constexpr (N == 1)
+    return *v;
+  else
+    return pair_sums<P>(sums_in_parts<P, N / 2>(v), sums_in_parts<P, N / 2>(v + N / 2),
+                        std::make_index_sequence<kLanes<Lane<V>>>());
+}
+
+// Takes R lanes from each half in turn.
+template <int R, class V, size_t... I>
+FG_INLINE V interleave_halves(V v, std::index_sequence<I...>) {
+  return __builtin_shufflevector(v, v,
+                                 (I / R % 2 * (sizeof...(I) / 2) + I / (2 * R) * R + I % R)...);
 }
 
 // Sums each run of N lanes in N vectors, always in the same tree. By default, lane l is v[l]'s sum.
 template <class V, int N = kLanes<Lane<V>>>
 FG_INLINE V lane_sums(const V* v) {
-  if constexpr (N == 1)
-    return *v;
-  else
-    return pair_sums(lane_sums<V, N / 2>(v), lane_sums<V, N / 2>(v + N / 2),
-                     std::make_index_sequence<kLanes<Lane<V>>>());
+  constexpr int W = kLanes<Lane<V>>, H = W / 2;
+  // AVX2 crosses the halves of a vector slowly, so there that is done once, at the end.
+  if constexpr (kBytes != 32 || N == 1) {
+    return sums_in_parts<W, N>(v);
+  } else if constexpr (N < W) {
+    return interleave_halves<H / N>(sums_in_parts<H, N>(v), std::make_index_sequence<W>());
+  } else {
+    V a = sums_in_parts<H, H>(v), b = sums_in_parts<H, H>(v + H);
+    exchange<H>(a, b);
+    return a + b;
+  }
 }
 
 // Combines the lanes that are `period` apart, a power of two, and leaves the result in each.

@@ -91,9 +91,11 @@ void for_row_blocks(const Csr& csr, int64_t width, F body) {
                [&](int64_t t) { body(blocks.first_row(t), blocks.first_row(t + 1)); });
 }
 
-// How many slots ahead a kernel prefetches its neighbours' rows: a third of the first-level cache.
+// How many slots ahead a kernel prefetches its neighbours' rows: a third of the first-level cache
+// or less, which mostly has 48 kB beside AVX-512, and 32 kB elsewhere.
 constexpr int64_t prefetch_distance(int64_t row_bytes) {
-  return 16384 / (row_bytes < 256 ? 256 : row_bytes > 4096 ? 4096 : row_bytes);
+  constexpr int64_t kAhead = kBytes == 64 ? 16384 : 8192, kNarrow = kAhead / 64;
+  return kAhead / (row_bytes < kNarrow ? kNarrow : row_bytes > 4096 ? 4096 : row_bytes);
 }
 
 // While scattered rows fill the memory queues, the processor's own prefetcher drops the arrays that

@@ -213,6 +213,17 @@ FG_INLINE int count_lanes(unsigned mask) {
 #endif
 }
 
+// For each mask of a vector's N lanes, the 32-bit words that it selects, four bits to a word.
+template <int N>
+struct Selections {
+  uint32_t words[1 << N] = {};
+  constexpr Selections() {
+    for (int mask = 0; mask < 1 << N; ++mask)
+      for (int word = 7; word >= 0; --word)
+        if (mask >> word * N / 8 & 1) words[mask] = words[mask] << 4 | word;
+  }
+};
+
 // Writes the lanes in `mask` next to each other. It may overwrite a whole vector's room.
 template <class T>
 FG_INLINE void compress(T* p, Vec<T> v, unsigned mask) {
@@ -221,6 +232,10 @@ FG_INLINE void compress(T* p, Vec<T> v, unsigned mask) {
     store(p, Vec<T>(_mm512_maskz_compress_epi32(mask, __m512i(v))));
   else
     store(p, Vec<T>(_mm512_maskz_compress_epi64(mask, __m512i(v))));
+#elif defined(__AVX2__)
+  static constexpr Selections<kLanes<T>> kTable;
+  const Vec<uint32_t> order = splat(kTable.words[mask]) >> 4 * iota<uint32_t>();
+  store(p, Vec<T>(_mm256_permutevar8x32_epi32(__m256i(v), __m256i(order))));
 #else
   FG_UNROLL
   for (int l = 0; l < kLanes<T>; ++l) {

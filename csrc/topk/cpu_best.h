@@ -119,7 +119,7 @@ class Best {
 
   // Sorts the list, and cuts it to k.
   void sort() {
-    constexpr int64_t kCounted = 16 * W;  // ranks by counting cost n² / W
+    constexpr int64_t kCounted = W < 8 ? 32 * W : 256;  // ranks by counting cost n² / W
     const int64_t n = count_;
     count_ = min(n, k_);
     if (n > kCounted) return sort_long(n);
@@ -242,6 +242,13 @@ struct Problem : TopkArgs {
   }
   FG_INLINE unsigned others(int64_t i, Vec<Int<T>> ids) const {
     return skip_self ? bits(ids != Int<T>(i)) : ~0u;
+  }
+
+  FG_INLINE void prefetch_result(int64_t i) const {
+    for (int64_t r = 0; r < min<int64_t>(k, 64) + 7; r += 8) {
+      const int64_t at = i * k + min(r, k - 1);
+      __builtin_prefetch(index + at, 1), __builtin_prefetch(as<T>(score) + at, 1);
+    }
   }
 
   void write(Best<T>& best, int64_t i) const {

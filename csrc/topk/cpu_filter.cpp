@@ -159,8 +159,9 @@ void search_block(const Problem<T>& p, const Graph<T>& g, Worker<T>& w, int64_t 
 template <class T>
 bool halves(const Problem<T>& p, const Graph<T>& g, bool forced) {
   const bool fits = g.queries * Queries<T>::bytes_each(p.k) <= 256 << 20;
+  constexpr int64_t kLarge = kBytes == 64 ? 200000 : 40000;  // AVX-512 multiplies far faster
   const bool pays =
-      g.queries >= 1024 && (p.width >= 24 * p.k || p.width * g.queries >= 200000 * p.k);
+      g.queries >= 1024 && (p.width >= 24 * p.k || p.width * g.queries >= kLarge * p.k);
   return p.searches_itself(g) && !g.packed->irregular && (forced || (fits && pays));
 }
 
