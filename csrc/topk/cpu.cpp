@@ -11,9 +11,12 @@ Search choose(const Segment& s, const TopkArgs& a) {
   // cannot pay where most candidates win.
   if (s.queries < kFewQueries || s.candidates <= 32 + 2 * a.k) return Search::Direct;
   // A tree visits a number of leaves that about doubles with each dimension, and takes as long to
-  // build as some hundreds of queries take in the filter. A plain dot product gives it no bound.
-  const bool low = a.width <= 10 && s.candidates >= 16 * kLanes<float> << max<int64_t>(a.width, 2);
-  return low && s.queries >= 512 && a.metric != Metric::Dot ? Search::Tree : Search::Filter;
+  // build as some hundreds of queries take in the filter.
+  // A box bounds a plain dot product loosely, and there the leaves grow fourfold.
+  const int64_t width = max<int64_t>(a.width, 2),
+                power = a.metric == Metric::Dot ? 2 * width - 1 : width;
+  const bool low = width <= 10 && s.candidates >= 16 * kLanes<float> << power;
+  return low && s.queries >= 512 ? Search::Tree : Search::Filter;
 }
 
 // Scores every pair of some queries and the candidates [begin, end), which stream past once.
@@ -96,7 +99,7 @@ void topk(const TopkArgs& a, Search forced) {
   for (int64_t i = 1, first = 0; i <= a.queries; ++i) {
     if (!starts_graph(i)) continue;
     const Segment s{first, i - first, a.begin[first], a.end[first] - a.begin[first]};
-    const bool possible = s.candidates > 0 && (forced != Search::Tree || a.metric != Metric::Dot);
+    const bool possible = s.candidates > 0;
     const int way =
         int(forced != Search::ByShape && possible ? forced : choose(s, a)) - int(Search::Direct);
     segments[way][counts[way]++] = s;

@@ -159,7 +159,7 @@ struct Tree {
 template <class T>
 struct Descent {
   using V = Vec<T>;
-  static constexpr int W = kLanes<T>;
+  static constexpr int W = kLanes<T>, N = kFan / W;
   const Problem<T>& p;
   const Tree<T>& tree;
   Best<T>& best;
@@ -179,11 +179,23 @@ struct Descent {
     }
   }
 
-  // Opens the node's boxes nearest first, for as long as one may hold a winner.
-  void visit(int level, int64_t index) const {
-    constexpr int N = kFan / W;
-    const int64_t node = tree.level_start[level] + index;
-    V nearest[N] = {};
+  // The lowest cost in each box, for a plain dot product: that of the corner that q points to.
+  FG_INLINE void best_corners(int64_t node, V* nearest) const {
+    FG_UNROLL
+    for (int v = 0; v < N; ++v) {
+      V dot{};
+      for (int64_t d = 0; d < tree.width; ++d)
+        dot = fma(load(tree.box(node, d) + (q[d] > 0 ? kFan : 0) + v * W), splat(q[d]), dot);
+      // An overflow or an infinite corner bounds nothing, but an empty box must stay shut.
+      const T* box = tree.box(node, 0) + v * W;
+      nearest[v] = load(box) > load(box + kFan) ? splat(kInfinity<T>)
+                   : dot - dot == 0             ? -dot
+                                                : splat(-kInfinity<T>);
+    }
+  }
+
+  // The same for distances and cosines, from the point of the box that is nearest to q.
+  FG_INLINE void nearest_points(int64_t node, V* nearest) const {
     for (int64_t d = 0; d < tree.width; ++d) {
       FG_UNROLL
       for (int v = 0; v < N; ++v) {
@@ -198,6 +210,13 @@ struct Descent {
       for (int v = 0; v < N; ++v)
         nearest[v] = nearest[v] / 2 - (1 + (16 + 4 * tree.width) * kEpsilon);
     }
+  }
+
+  // Opens the node's boxes nearest first, for as long as one may hold a winner.
+  void visit(int level, int64_t index) const {
+    const int64_t node = tree.level_start[level] + index;
+    V nearest[N] = {};
+    p.metric == Metric::Dot ? best_corners(node, nearest) : nearest_points(node, nearest);
     for (;;) {
       V lowest = nearest[0];
       FG_UNROLL
@@ -257,6 +276,8 @@ void search_by_tree(const Problem<T>& p, const Segment* segments, int64_t count)
         for (int64_t j = piece * kBlock; j < min(s.queries, (piece + 1) * kBlock); ++j) {
           const int64_t i = same ? trees[n].ids[j] : s.first_query + j;
           lists.reset(1, p.wanted(s));
+          p.prefetch_result(i);
+          if (same && j + 1 < s.queries) __builtin_prefetch(p.query_row(trees[n].ids[j + 1]));
           if (p.finite(p.query_row(i)))
             Descent<T>{p, trees[n], lists[0], i, p.query_row(i)}.visit(trees[n].levels - 1, 0);
           p.write(lists[0], i);

@@ -237,3 +237,15 @@ def test_gradients_from_the_graph_through_a_convolution(backend, metric):
 def test_bad_input(options, message):
     with pytest.raises(ValueError, match=f"topk_neighbors: .*{message}"):
         fg.topk_neighbors(**{"x": torch.randn(5, 2), "k": 2} | options)
+
+
+def test_a_dot_product_that_overflows_hides_no_other_point(backend):
+    if backend.name not in backends.CPU_BACKENDS:
+        pytest.skip("compares the CPU's searches")
+    x = torch.randint(-8, 9, (700, 2)).float()
+    x[::50] *= 2.0**100
+    x[7, 0] = torch.inf
+    x[::50, 1] = 0  # one huge term to a sum, so that its order cannot matter
+    direct, *others = (fg.topk_neighbors(x, 4, "dot").index for _ in each_search(backend))
+    assert (direct[1:7] >= 0).all()
+    assert all(torch.equal(index, direct) for index in others)
