@@ -15,7 +15,15 @@ _CORE = {"AVX512": "SkylakeX", "AVX2": "Haswell"}.get(torch.backends.cpu.get_cpu
 if _CORE:
     os.environ["OPENBLAS_CORETYPE"] = _CORE
 
-from benchmarks import graph_cases, layer_cases, model_cases, random_cases, report, topk_cases  # noqa: E402
+from benchmarks import (  # noqa: E402
+    graph_cases,
+    layer_cases,
+    model_cases,
+    other_cases,
+    random_cases,
+    report,
+    topk_cases,
+)
 
 _RESULTS = {}
 _PROGRESS = Progress(console=Console(stderr=True), transient=True, auto_refresh=False)
@@ -34,7 +42,8 @@ def pytest_addoption(parser):
 
 def pytest_generate_tests(metafunc):
     option = metafunc.config.getoption
-    cases = [*topk_cases.CASES, *layer_cases.CASES, *model_cases.CASES, *graph_cases.CASES]
+    files = (topk_cases, layer_cases, model_cases, graph_cases, other_cases)
+    cases = [case for file in files for case in file.CASES]
     left_out = set() if option("device") == "cpu" else {"FAISS", "cKDTree"}
     if option("random_shapes") is not None:
         cases = random_cases.draw(option("random_shapes"))

@@ -29,6 +29,16 @@ def _knn_graph(shape: tuple[int, int, int], k: int, device: torch.device) -> Pre
     return Prepared(calls, tolerance=0)
 
 
+def _knn(queries: int, points: int, width: int, k: int, device: torch.device) -> Prepared:
+    y, x = (torch.randn(rows, width, device=device) for rows in (queries, points))
+
+    def plain() -> Tensor:
+        found = matmul_topk(y[None], x[None], k, "euclidean")[1].flatten()
+        return torch.stack([torch.arange(queries, device=device).repeat_interleave(k), found])
+
+    return Prepared({OURS: lambda: lambda: fg.knn(x, y, k), MATMUL: lambda: plain}, tolerance=0)
+
+
 def _topk_graph(shape: tuple[int, int, int], k: int, device: torch.device) -> Prepared:
     """The gradient of the weights' sum, which is the same with and without symmetrisation."""
     x = torch.randn(shape, device=device, requires_grad=True)
@@ -66,6 +76,7 @@ def _case(name: str, peer: str, *prepare: Any) -> Case:
 CASES = [
     _case("knn_graph, 32x1024x3, k 20", MATMUL, _knn_graph, (32, 1024, 3), 20),
     _case("knn_graph, 1x30x3, k 4", MATMUL, _knn_graph, (1, 30, 3), 4),
+    _case("knn, 2000 queries, 20000x32, k 10", MATMUL, _knn, 2000, 20_000, 32, 10),
     _case("topk_graph and backward, 32x1024x10, k 5", MATMUL, _topk_graph, (32, 1024, 10), 5),
     _case("topk_graph and backward, 32x64x10, k 5", MATMUL, _topk_graph, (32, 64, 10), 5),
     *(_case(f"Graph, {name}", EAGER, _graph, name) for name in ("uniform", "Tolokers", "30 nodes")),

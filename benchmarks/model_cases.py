@@ -63,7 +63,7 @@ class _GAT(pyg.GATConv):
         return super().forward(x, edges[0])
 
 
-class _TorchNorm(nn.BatchNorm1d):
+class TorchNorm(nn.BatchNorm1d):
     def forward(self, x: Tensor, pool: int = 1) -> Tensor:
         x = super().forward(x.flatten(0, -2)).relu_().view(x.shape)
         return x if pool == 1 else max_pool(x, pool)
@@ -71,7 +71,7 @@ class _TorchNorm(nn.BatchNorm1d):
 
 def _on_pyg(module: nn.Module) -> Any:
     if isinstance(module, NormReLU):
-        return _TorchNorm(module.num_features)
+        return TorchNorm(module.num_features)
     if isinstance(module, fg.nn.ChebConv):
         kind = _SymmetrisedCheb if module.symmetrize else _Cheb
         return kind(module.in_channels, module.out_channels, len(module.lins))

@@ -27,7 +27,7 @@ def matmul_topk(query: Tensor, base: Tensor, k: int, metric: str) -> tuple[Tenso
     for asking, points in zip(query.split(graphs), base.split(graphs), strict=True):
         lengths = points.square().sum(2)[:, None]
         for part in asking.split(rows, 1):
-            if metric == "cosine":
+            if metric != "euclidean":
                 score, index = (part @ points.mT).topk(k)
             else:
                 score, index = torch.baddbmm(lengths, part, points.mT, alpha=-2).topk(k, 2, False)
@@ -44,9 +44,10 @@ def _faiss(query: np.ndarray, base: np.ndarray, k: int, metric: str) -> np.ndarr
 
     if metric == "euclidean":
         return faiss.knn(query, base, k)[0]
-    unit = base.copy()
-    faiss.normalize_L2(unit)
-    return faiss.knn(unit, unit, k, faiss.METRIC_INNER_PRODUCT)[0]
+    if metric == "cosine":
+        query = base = base.copy()
+        faiss.normalize_L2(base)
+    return faiss.knn(query, base, k, faiss.METRIC_INNER_PRODUCT)[0]
 
 
 def _tree(query: np.ndarray, base: np.ndarray, k: int, metric: str) -> np.ndarray:
@@ -117,7 +118,7 @@ def case(
         # The others score every pair, which takes a CPU some fifty times as long as the tree.
         peers = ["cKDTree", MATMUL] if torch.cuda.is_available() and shape[1] < 5e5 else ["cKDTree"]
     name = ", ".join(
-        filter(None, ["x".join(map(str, shape)), f"k {k}", kind, metric * (metric == "cosine")])
+        filter(None, ["x".join(map(str, shape)), f"k {k}", kind, metric * (metric != "euclidean")])
     )
     prepare = partial(_prepare, draw, k, metric, queries)
     return Case(group, name, (OURS, *peers), prepare, quick, memory=shape[2] <= 3)
@@ -158,5 +159,6 @@ CASES = [
     case((1, 16384, 16), 10, kind="duplicated"),
     case((4000, 24, 8), 4, kind="ragged"),
     case((1, 5000, 50), 150),
+    case((1, 16384, 3), 10, "dot"),
     case((1, 1_000_000, 3), 16, group="scaling"),
 ]
