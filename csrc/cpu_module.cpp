@@ -53,6 +53,12 @@ void prepare(const AttentionBackwardArgs& a) {
   fresh(a.grad_query, a.in.incoming.rows * a.in.heads * a.in.width, a.in.dtype);
 }
 void prepare(const MomentsArgs&) {}
+void prepare(const EdgeSumArgs&) {}
+void prepare(const UnitRowsArgs& a) { fresh(a.out, a.rows * a.width, a.dtype); }
+void prepare(const SymmetrizeArgs& a) {
+  fresh(a.source, 2 * a.nodes * a.k, Dtype::I64);
+  fresh(a.target, 2 * a.nodes * a.k, Dtype::I64);
+}
 void prepare(const NormArgs& a) {
   fresh(a.out, a.in.sequences * a.in.runs * a.in.width, a.in.dtype);
 }
@@ -120,6 +126,27 @@ struct Kernels {
         const_cast<int32_t*>(out.col), const_cast<int32_t*>(out.edge)});
   }
 
+  bool edge_sum(A x, A edges, int scaling, double own, bool transposed, A out) const {
+    const Checker c = checker("edge_sum", x);
+    const int64_t n = x.shape[0], w = x.shape[1], e = edges.shape[1];
+    c.require(scaling >= 0 && scaling <= int(Scaling::Gcn), "unknown scaling");
+    const int64_t* ends = c.dense<int64_t>(edges, "edges", Dtype::I64, {2, e});
+    return call(EdgeSumArgs{x.dtype, n, e, w, ends, ends + e, Scaling(scaling), own, transposed,
+                            c.dense(x, "x", x.dtype, {n, w}),
+                            c.dense(out, "out", x.dtype, {n, w})});
+  }
+
+  void symmetrize(A index, A score, bool lowest_first, A source, A target, A share) const {
+    const Checker c = checker("symmetrize", score);
+    const int64_t n = score.shape[0], k = score.shape[1];
+    c.require(k > 0, "there must be neighbours");
+    call(SymmetrizeArgs{score.dtype, n, k, c.dense<int64_t>(index, "index", Dtype::I64, {n, k}),
+                        c.dense(score, "score", score.dtype, {n, k}), lowest_first,
+                        c.dense<int64_t>(source, "source", Dtype::I64, {2 * n * k}),
+                        c.dense<int64_t>(target, "target", Dtype::I64, {2 * n * k}),
+                        c.dense(share, "share", score.dtype, {n, k})});
+  }
+
   void matmul(const std::vector<Array>& left, const std::vector<Array>& right, A bias,
               A out) const {
     const Checker c = checker("matmul", out);
@@ -136,6 +163,15 @@ struct Kernels {
     }
     call(MatmulArgs{t, rows, cols, int64_t(products.size()), products.data(),
                     c.optional(bias, "bias", t, {cols}), c.dense(out, "out", t, {rows, cols})});
+  }
+
+  void unit_rows(A x, A out, A length) const {
+    const Checker c = checker("unit_rows", x);
+    const int64_t n = x.shape[0], w = x.shape[1];
+    c.require(w > 0, "there must be features");
+    call(UnitRowsArgs{x.dtype, n, w, c.dense(x, "x", x.dtype, {n, w}),
+                      c.dense(out, "out", x.dtype, {n, w}),
+                      c.dense(length, "length", x.dtype, {n, 1})});
   }
 
   void moments(A x, A out) const {
@@ -240,5 +276,7 @@ PYBIND11_MODULE(_fastgraph_cpu, module) {
   kernels.def("build_csr", &Kernels::build_csr).def("matmul", &Kernels::matmul);
   kernels.def("moments", &Kernels::moments).def("norm_relu", &Kernels::norm_relu);
   kernels.def("norm_relu_backward", &Kernels::norm_relu_backward);
+  kernels.def("edge_sum", &Kernels::edge_sum).def("symmetrize", &Kernels::symmetrize);
+  kernels.def("unit_rows", &Kernels::unit_rows);
   bind_primitives(module, kernels);
 }

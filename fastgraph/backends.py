@@ -2,8 +2,8 @@
 
 A back end is an object with one function per primitive: `topk`, `step`, `edge_dot`, `row_max`,
 `row_max_backward`, `attention` and `attention_backward`. The headers in `csrc/` are their
-contracts. The CPU back ends add `build_csr`, `matmul` and the batch norm's three, which torch does
-well enough elsewhere.
+contracts. The CPU back ends add those of `csrc/graph`, `linear` and `norm`, which torch does well
+enough elsewhere.
 """
 
 import ctypes

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .backends import exporting
+from .backends import exporting, on_gpu_kernels, use_reference
 from .primitive import SHAPES_ONLY, primitive
 
 MAX_SIZE = 2**31 - 1024  # nodes, edges and k: indices are 32 bits wide, with room to round up
@@ -110,6 +110,11 @@ def check_option(op: str, name: str, value: Any, options: Sequence[Any]) -> None
 def is_eager() -> bool:
     """Whether this call is only run, not recorded, so that it may branch on values and sizes."""
     return not (torch.compiler.is_compiling() or exporting())
+
+
+def on_cpu_kernels(x: Tensor) -> bool:
+    """Whether a shortcut that only the CPU back ends have may serve `x`. A compiler has its own."""
+    return is_eager() and not (use_reference(x) or on_gpu_kernels(x))
 
 
 def can_wait(x: Tensor) -> bool:

@@ -127,7 +127,7 @@ def linear_sum(
         return _apply(xs, weights, bias)[0]
     out = functional.linear(xs[0], weights[0], bias)
     for x, weight in zip(xs[1:], weights[1:], strict=True):
-        out = out + functional.linear(x, weight)
+        out = out.addmm(x, weight.t()) if x.dim() == 2 else out + functional.linear(x, weight)
     return out
 
 

@@ -7,7 +7,6 @@ from torch import Tensor
 
 from .checks import check_count, check_floats, check_option, is_eager
 from .topk import find_neighbors
-from .topk.op import owners
 
 
 def nearest(
@@ -49,11 +48,11 @@ def _metric(
 
 def _edges(index: Tensor, query_row: int) -> Tensor:
     """[2, E], without the padding, and with the queries in `query_row`."""
-    rows = [owners(index), index.flatten()]
-    edges = torch.stack(rows[::-1] if query_row else rows)
-    if is_eager() and not bool((index[:, -1:] < 0).any()):
+    queries = torch.arange(index.shape[0], device=index.device).unsqueeze(1).expand_as(index)
+    edges = torch.stack([index, queries] if query_row else [queries, index]).flatten(1)
+    if is_eager() and (index.numel() == 0 or index.min().item() >= 0):
         return edges
-    return edges.index_select(1, (rows[1] >= 0).nonzero().squeeze(1))
+    return edges.index_select(1, (index.flatten() >= 0).nonzero().squeeze(1))
 
 
 def knn(

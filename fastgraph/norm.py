@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import BatchNorm1d, functional
 
-from .backends import backward_by_reference, on_gpu_kernels, use_reference
-from .checks import check_count, check_floats, is_eager
+from .backends import backward_by_reference
+from .checks import check_count, check_floats, on_cpu_kernels
 from .primitive import dense, differentiate, has_gradient, primitive
 
 _OP = "batch_norm_relu"
@@ -66,15 +66,15 @@ class _NormReLU(torch.autograd.Function):
         x, moments, weight, bias = inputs = ctx.saved_tensors
         eps, pool, own_moments = ctx.options
         if not backward_by_reference(grad):
-            grad_x, affine = _norm_relu_backward(list(inputs), *ctx.options, grad)
+            grad_x, affine = _norm_relu_backward(list(inputs), eps, pool, own_moments, grad)
             return None, grad_x, None, affine[0], affine[1]
 
         def plain(x: Tensor, weight: Tensor, bias: Tensor) -> list[Tensor]:
             mean, variance = (x.mean((0, 1)), x.var((0, 1), False)) if own_moments else moments
             return [_relu_and_pool((x - mean) * (variance + eps).rsqrt() * weight + bias, x, pool)]
 
-        grad_x, *rest = differentiate(plain, [x, weight, bias], [grad])
-        return None, grad_x, None, *rest
+        grads = differentiate(plain, [x, weight, bias], [grad])
+        return None, grads[0], None, *grads[1:]
 
 
 def _track(norm: Any, moments: Tensor, rows: int) -> None:
@@ -89,8 +89,7 @@ def _kernel_serves(x: Tensor, norm: BatchNorm1d, own_moments: bool) -> bool:
     """Otherwise torch does the work, or says what is wrong."""
     state = (norm.weight, norm.bias, norm.running_mean, norm.running_var)
     return (
-        is_eager()
-        and not (use_reference(x) or on_gpu_kernels(x))
+        on_cpu_kernels(x)
         and x.element_size() > 2
         and x.numel() > own_moments * x.shape[-1]
         and norm.eps > 0

@@ -25,25 +25,30 @@ class _ShapesOnly:
 SHAPES_ONLY = _ShapesOnly()
 
 
-_PLAIN = (Tensor, torch.nn.Parameter)
+_PLAIN = frozenset({Tensor, torch.nn.Parameter})
+_SCALARS = frozenset({type(None), bool, int, float, str})
+
+
+def _has_special(arguments: Sequence[Any]) -> bool:
+    for argument in arguments:
+        kind = type(argument)
+        if kind in _PLAIN:
+            # Autograd makes tensors whose sign is flipped, or which are zero, in name only.
+            if argument.is_neg() or argument._is_zerotensor():
+                return True
+        elif kind not in _SCALARS and (kind is not list or _has_special(argument)):
+            return True
+    return False
 
 
 def _is_watched(arguments: Sequence[Any]) -> bool:
     """Whether a transform, a mode, the profiler or a special tensor needs the dispatcher."""
-    if (
-        torch._C._len_torch_dispatch_stack()
+    return (
+        torch._C._len_torch_dispatch_stack() > 0
         or torch._C._are_functorch_transforms_active()
         or torch._C._autograd._profiler_enabled()
-    ):
-        return True
-    for argument in arguments:
-        for x in argument if type(argument) is list else (argument,):
-            # Autograd makes tensors whose sign is flipped, or which are zero, in name only.
-            if isinstance(x, Tensor) and (
-                type(x) not in _PLAIN or x.is_neg() or x._is_zerotensor()
-            ):
-                return True
-    return False
+        or _has_special(arguments)
+    )
 
 
 def primitive(function: Callable[Concatenate[Any, P], R]) -> Callable[P, R]:

@@ -109,6 +109,19 @@ def no_product_is_tiny(monkeypatch):
 
 
 @pytest.fixture
+def no_graph_is_small(monkeypatch):
+    """Makes the simple layers sort even a few edges, as they do many."""
+    monkeypatch.setattr("fastgraph.nn.few_edges._FEW", 0)
+
+
+@pytest.fixture(params=["few edges", "many edges"])
+def either_size(request):
+    """Runs a test with the shortcut for small graphs, and without."""
+    if request.param == "many edges":
+        request.getfixturevalue("no_graph_is_small")
+
+
+@pytest.fixture
 def data_folder():
     """The real recordings and graphs, which are no part of the project."""
     if not os.environ.get("FASTGRAPH_DATA"):

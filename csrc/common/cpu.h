@@ -38,6 +38,9 @@ enum class Search { ByShape, Direct, Filter, Tree, Halves };
   void run(const MomentsArgs&);                  \
   void run(const NormArgs&);                     \
   void run(const NormBackwardArgs&);             \
+  void run(const UnitRowsArgs&);                 \
+  void run(const SymmetrizeArgs&);               \
+  bool run(const EdgeSumArgs&);                  \
   bool run(const BuildCsrArgs&); /* any dead? */ \
   }
 

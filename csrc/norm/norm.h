@@ -1,9 +1,18 @@
-// Batch normalisation, ReLU and a maximum over runs of steps, fused. CPU only. Arrays are
-// contiguous, sizes are positive, and results do not depend on the number of threads.
+// Normalising rows, and normalising columns with a ReLU and a maximum over runs of steps. CPU only.
+// Arrays are contiguous, widths are positive, and results do not depend on the number of threads.
 #pragma once
 #include "../common/types.h"
 
 namespace fg {
+
+// out = x / length, row by row. A zero row has an infinite length, and one that is not finite NaN.
+struct UnitRowsArgs {
+  Dtype dtype;
+  int64_t rows, width;
+  const void* x;  // [rows, width]
+  void* out;      // [rows, width]
+  void* length;   // [rows]
+};
 
 // Each column's mean and biased variance.
 struct MomentsArgs {

@@ -32,6 +32,7 @@ class Graph:
     padded: bool  # whether slots may be dead
     batch: Tensor | None  # [N]: each node's graph, where `topk_graph` was given several
     _given: Coo | None  # the caller's own indices, in a graph made for one call
+    _kept: Tensor | None = None
 
     def __init__(
         self,
@@ -127,13 +128,15 @@ class Graph:
         """[2, E] int64, sources in row 0, in the order that the edges were given."""
         edges = self.incoming.coo()
         edge_index = torch.stack([edges.col, edges.row])
-        return edge_index[:, edges.row < edges.rows] if self.padded else edge_index
+        return edge_index[:, edges.live()] if self.padded else edge_index
 
     @property
     def weight(self) -> Tensor | None:
         """[E] in the order of `edge_index`, or None."""
         weight = self.slot_weight
-        return weight[self.live()] if self.padded and weight is not None else weight
+        if weight is None or not self.padded:
+            return weight
+        return weight.index_select(0, self.live().nonzero().squeeze(1))
 
     def with_weight(self, weight: Tensor | None) -> "Graph":
         """The same structure, not sorted again, with other weights [E] or none."""
@@ -199,9 +202,15 @@ class Graph:
         """Each slot's target (`row`) and source (`col`)."""
         return self.incoming.coo() if self._given is None or self.padded else self._given
 
+    def kept_edge_index(self) -> Tensor:
+        """`edge_index`, found only once. For small graphs, and not to be changed."""
+        if self._kept is None:
+            self._kept = reusable_copy(self.edge_index.contiguous())
+        return self._kept
+
     def live(self) -> Tensor:
         """[capacity] bool: which slots hold an edge."""
-        return self.slots().row < self.incoming.rows
+        return self.incoming.live()
 
     def to_slots(self, op: str, name: str, values: Tensor) -> Tensor:
         """Values [E, ...] in the order of `edge_index`, spread over the slots: [capacity, ...]."""

@@ -25,6 +25,9 @@ class Coo(NamedTuple):
     def coo(self) -> "Coo":
         return self
 
+    def live(self) -> Tensor:
+        return self.row < self.rows
+
     def t(self) -> "Coo":
         return Coo(self.col, self.row, self.cols, self.rows)
 
@@ -41,6 +44,14 @@ class Csr(NamedTuple):
     def rows(self) -> int:
         return self.ptr.shape[0] - 1
 
+    def live(self) -> Tensor:
+        """[capacity] bool, in the original order."""
+        filled = (
+            torch.arange(self.col.shape[0], dtype=torch.int32, device=self.col.device)
+            < self.ptr[-1]
+        )
+        return filled.scatter(0, self.edge.long(), filled)
+
     def coo(self) -> Coo:
         ends, edge = self.ptr[1:].long(), self.edge.long()
         starts = edge.new_zeros(edge.shape[0] + 1).scatter_add(0, ends, torch.ones_like(ends))
@@ -52,7 +63,7 @@ class Csr(NamedTuple):
 Pattern = Csr | Coo
 
 
-def _check_range(index: Tensor, size: int, op: str) -> None:
+def check_range(index: Tensor, size: int, op: str) -> None:
     bad = (index < 0) | (index >= size)
     if not can_wait(index):
         torch._assert_async(~bad.any(), f"{op}: a node index is not in [0, {size})")
@@ -76,8 +87,8 @@ def _build_csr(
         if not (dead and checked_for):
             return ptr, column, edge
     if checked_for:
-        _check_range(row, rows, checked_for)
-        _check_range(col, cols, checked_for)
+        check_range(row, rows, checked_for)
+        check_range(col, cols, checked_for)
     live = _live(row, col, rows, cols)
     key, order = torch.where(live, row, rows).int().sort(stable=True)
     bounds = torch.arange(rows + 1, dtype=torch.int32, device=row.device)

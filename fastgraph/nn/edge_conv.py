@@ -12,6 +12,7 @@ from ..linear import linear
 from ..neighbors import nearest
 from ..topk.op import owners
 from .aggregate import AGGREGATIONS, reduce_edges, sum_of_ends
+from .few_edges import few_edges
 from .layer import Features, Layer
 from .network import Network, after_first_linear, first_linear, is_row_by_row
 
@@ -36,6 +37,15 @@ class _EdgeLayer(Layer):
         self.nn = nn
         self.reset_parameters()
 
+    def _network(self, op: str, pairs: Tensor) -> Tensor:
+        network, width = self.nn, pairs.shape[-1]
+        first = first_linear(network)
+        if first is None:
+            return network(pairs)
+        if first.in_features != width:
+            raise ValueError(f"{op}: nn must take {width} features, got {first.in_features}")
+        return after_first_linear(network, linear(pairs, first.weight, first.bias))
+
     def _messages(
         self, op: str, source: Tensor, target: Tensor, x_j: Tensor, x_i: Tensor
     ) -> Tensor:
@@ -44,14 +54,8 @@ class _EdgeLayer(Layer):
         Projecting each node first would be quicker, but loses the small differences of points that
         lie far from the origin.
         """
-        first, width = first_linear(self.nn), x_j.shape[-1]
-        if first is not None and first.in_features != 2 * width:
-            raise ValueError(f"{op}: nn must take {2 * width} features, got {first.in_features}")
         sent, own = torch.cat([torch.zeros_like(x_j), x_j], -1), torch.cat([x_i, -x_i], -1)
-        pairs = sum_of_ends(source, target, sent, own)
-        if first is None:
-            return self.nn(pairs)
-        return after_first_linear(self.nn, linear(pairs, first.weight, first.bias))
+        return self._network(op, sum_of_ends(source, target, sent, own))
 
     def _convolve(
         self, op: str, source: Tensor, target: Tensor, padded: bool, x_j: Tensor, x_i: Tensor
@@ -78,6 +82,9 @@ class EdgeConv(_EdgeLayer):
 
     def forward(self, x: Features, edge_index: GraphLike) -> Tensor:
         op = "EdgeConv"
+        if few := few_edges(op, x, edge_index, self.reverse, sums=False):
+            pairs, target = few.pairs()
+            return few.reduce(self._network(op, pairs), target, self.aggr)
         inputs = self._read(op, x, edge_index)
         x_j, x_i, edges = inputs.senders, inputs.receivers, inputs.graph.slots()
         check_floats(op, "x[1]", x_i, (*x_j.shape[:-2], "N", x_j.shape[-1]))

@@ -14,6 +14,7 @@ from ..sparse import Operator
 from ..sparse.degree import degrees, inverse_power
 from ..sparse.layout import node_features
 from .aggregate import adjacency_of, aggregate
+from .few_edges import few_edges
 from .layer import Layer, add_to, edge_weights
 from .linear import projection, weight_of
 
@@ -116,6 +117,14 @@ class GCNConv(Layer):
     ) -> Tensor:
         if isinstance(x, (tuple, list)):
             raise ValueError("GCNConv: x must be one tensor, got a pair (SAGEConv takes those)")
+        plain = self.add_self_loops and self.normalize and not self.cached and edge_weight is None
+        unweighted = getattr(edge_index, "slot_weight", None) is None
+        if (
+            plain
+            and unweighted
+            and (few := few_edges("GCNConv", x, edge_index, self.reverse, True))
+        ):
+            return linear(few.aggregate(x, "gcn"), weight_of("GCNConv", self.lin, x), self.bias)
         nodes = node_features("GCNConv", x, edge_index)
         weight = weight_of("GCNConv", self.lin, nodes)
         narrower = weight.shape[0] < weight.shape[1]  # the narrower rows travel along the edges

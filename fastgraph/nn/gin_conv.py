@@ -11,6 +11,7 @@ from ..graph import GraphLike
 from ..linear import linear
 from ..primitive import has_gradient
 from .aggregate import AGGREGATIONS, LINEAR, aggregate, neighborhoods
+from .few_edges import few_edges
 from .layer import Features, Layer, Size, add_to
 from .network import Network, after_first_linear, first_linear, reset
 
@@ -38,9 +39,13 @@ class GINConv(Layer):
 
     def forward(self, x: Features, edge_index: GraphLike, size: Size = None) -> Tensor:
         op = "GINConv"
+        network, eps, aggr = self.nn, self.eps, self.aggr
+        if size is None and (few := few_edges(op, x, edge_index, self.reverse, aggr in LINEAR)):
+            if has_gradient(eps):
+                return network(few.aggregate(few.x, aggr, 1.0) + eps.to(few.x.dtype) * few.x)
+            return network(few.aggregate(few.x, aggr, 1 + eps.item()))
         inputs = self._read(op, x, edge_index, size)
         sent, root, graph = inputs.senders, inputs.receivers, inputs.graph
-        network, eps, aggr = self.nn, self.eps, self.aggr
         if root is not sent or aggr not in LINEAR:
             if root is not None:
                 check_floats(op, "x[1]", root, (*root.shape[:-1], sent.shape[-1]))

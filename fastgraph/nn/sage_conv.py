@@ -1,5 +1,7 @@
 """The GraphSAGE layer."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,6 +10,7 @@ from torch import Tensor
 from ..graph import GraphLike
 from ..linear import linear, linear_each, linear_sum
 from .aggregate import AGGREGATIONS, LINEAR, aggregate, neighborhoods
+from .few_edges import few_edges
 from .layer import Features, Inputs, Layer, Size, add_to, both_sides
 from .linear import projection, weight_of
 
@@ -59,28 +62,36 @@ class SAGEConv(Layer):
         adjacency = neighborhoods(_OP, inputs.graph, sent, inputs.values, self.aggr, own)
         return add_to(aggregate(adjacency, sent, plus=own), bias if root is None else None)
 
-    def _aggregate_first(self, inputs: Inputs, x: Tensor, root: Tensor | None) -> Tensor:
-        parts = [
-            aggregate(neighborhoods(_OP, inputs.graph, x, inputs.values, aggr), x, aggr)
-            for aggr in (self.aggr if isinstance(self.aggr, list) else [self.aggr])
-        ]
+    def _aggregate_first(self, reduce: Callable[[str], Tensor], root: Tensor | None) -> Tensor:
+        parts = [reduce(a) for a in (self.aggr if isinstance(self.aggr, list) else [self.aggr])]
         heard = parts[0] if len(parts) == 1 else torch.cat(parts, -1)
         if root is None:
             return self.lin_l(heard)
         weights = [weight_of(_OP, self.lin_l, heard), weight_of(_OP, self.lin_r, root)]
         return linear_sum([heard, root], weights, self.lin_l.bias)
 
+    def _sent(self, x: Tensor) -> Tensor:
+        return self.lin(x).relu_() if self.project else x
+
+    def _convolve(self, inputs: Inputs) -> Tensor:
+        x, root = self._sent(inputs.senders), inputs.receivers if self.root_weight else None
+        if self.aggr in LINEAR and self.out_channels < x.shape[-1]:
+            return self._project_first(inputs, x, root)
+
+        def reduce(aggr: str) -> Tensor:
+            return aggregate(neighborhoods(_OP, inputs.graph, x, inputs.values, aggr), x, aggr)
+
+        return self._aggregate_first(reduce, root)
+
     def forward(self, x: Features, edge_index: GraphLike, size: Size = None) -> Tensor:
-        inputs = self._read(_OP, x, edge_index, size)
-        root = inputs.receivers if self.root_weight else None
-        senders = inputs.senders
-        if self.project:
-            senders = self.lin(senders).relu_()
-        if self.aggr in LINEAR and self.out_channels < senders.shape[-1]:
-            out = self._project_first(inputs, senders, root)
+        sums = self.aggr in LINEAR
+        if size is None and (few := few_edges(_OP, x, edge_index, self.reverse, sums)):
+            reduce = partial(few.aggregate, self._sent(few.x))
+            out = self._aggregate_first(reduce, few.x if self.root_weight else None)
         else:
-            out = self._aggregate_first(inputs, senders, root)
-        return inputs.restore(torch.nn.functional.normalize(out, dim=-1) if self.normalize else out)
+            inputs = self._read(_OP, x, edge_index, size)
+            out = inputs.restore(self._convolve(inputs))
+        return torch.nn.functional.normalize(out, dim=-1) if self.normalize else out
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, aggr={self.aggr})"

@@ -1,11 +1,14 @@
 """From neighbours to a weighted graph."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from ..checks import on_cpu_kernels
 from ..graph import Graph
+from ..primitive import primitive
 from ..sparse import make_operator
 from ..sparse.groups import group_totals, sort_groups
 from .op import find_neighbors, owners
@@ -37,6 +40,29 @@ def _mutual(index: Tensor, cost: Tensor) -> Tensor:
     last_cost = cost[:, -1].contiguous().index_select(0, other).view_as(index)
     last_node = index[:, -1].contiguous().index_select(0, other).view_as(index)
     return (last_node == node) | (cost < last_cost) | ((cost == last_cost) & (node < last_node))
+
+
+@primitive
+def _symmetrize(
+    kernels: Any, index: Tensor, score: Tensor, lowest_first: bool
+) -> tuple[Tensor, Tensor, Tensor]:
+    source, target = index.new_empty(2 * index.numel()), index.new_empty(2 * index.numel())
+    share = score.new_empty(score.shape)
+    kernels.symmetrize(index, score, lowest_first, source, target, share)
+    return source, target, share
+
+
+def _symmetric_edges(
+    index: Tensor, score: Tensor, lowest_first: bool
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The sources and targets [2 N k] of (A + Aᵀ)/2, and the share [N, k] of each weight."""
+    if on_cpu_kernels(score):
+        return _symmetrize(index, score, lowest_first)
+    mutual = _mutual(index, score if lowest_first else -score)
+    source, target = index.flatten(), owners(index)
+    answer = target.masked_fill(mutual.flatten(), -1)  # a mutual edge's reverse is there already
+    share = (mutual.to(score.dtype) + 1) / 2
+    return torch.cat([source, answer]), torch.cat([target, source]), share
 
 
 def topk_graph(
@@ -72,14 +98,11 @@ def topk_graph(
         width = width.masked_fill(width == 0, 1)
         weight = torch.exp(-0.5 * (weight / width) / width)
 
-    source, target = index.flatten(), owners(index)
     if symmetric and k > 0:
-        mutual = _mutual(index, score.detach() if metric == "euclidean" else -score.detach())
-        weight = torch.where(mutual, weight, weight / 2).repeat(2, 1)
-        answer = target.masked_fill(
-            mutual.flatten(), -1
-        )  # a mutual edge's reverse is there already
-        source, target = torch.cat([source, answer]), torch.cat([target, source])
+        source, target, share = _symmetric_edges(index, score.detach(), metric == "euclidean")
+        weight = torch.cat([weight * share] * 2)
+    else:
+        source, target = index.flatten(), owners(index)
     if x.dim() == 3:
         batch = owners(x[..., 0])
     nodes = index.shape[0]

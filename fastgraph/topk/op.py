@@ -11,6 +11,7 @@ from ..graph import Graph
 from ..primitive import SHAPES_ONLY, differentiate, distinct, has_gradient, primitive
 from ..sparse import make_operator, step
 from . import reference
+from .unit import unit_rows
 
 METRICS = ("euclidean", "dot", "cosine")  # in the order of `Metric` in csrc/topk/topk.h
 
@@ -20,9 +21,16 @@ class Neighbors(NamedTuple):
     score: Tensor  # [..., N, k]
 
 
+def _is_sorted(batch: Tensor) -> bool:
+    if batch.shape[0] <= 200:  # a list is then quicker than four torch ops
+        graphs = batch.tolist()
+        return graphs == sorted(graphs)
+    return bool((batch[1:] >= batch[:-1]).all())
+
+
 def _sorted(x: Tensor, batch: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
     """Rows grouped by graph. A GPU always sorts, because asking whether it must would wait."""
-    if batch.is_cpu and bool((batch[1:] >= batch[:-1]).all()):
+    if batch.is_cpu and _is_sorted(batch):
         return x, batch.contiguous(), None
     batch, order = batch.sort(stable=True)
     return x[order], batch, order
@@ -115,18 +123,6 @@ class _TopK(torch.autograd.Function):
         return (grad_base, None, *rest) if base is None else (grad_query, grad_base, *rest)
 
 
-def _unit_rows(x: Tensor) -> Tensor:
-    """Rows of length one. A zero row stays zero, and a row that is not finite becomes NaN.
-
-    Dividing by the largest entry first keeps the squares from overflowing or vanishing.
-    """
-    x = x.to(accumulator(x.dtype))
-    largest = x.detach().abs().amax(1, keepdim=True)
-    zero = largest == 0
-    x = x / largest.masked_fill(zero, 1)
-    return x * (x * x).sum(1, keepdim=True).masked_fill(zero, torch.inf).rsqrt()
-
-
 def find_neighbors(
     op: str,
     query: Tensor,
@@ -157,13 +153,12 @@ def find_neighbors(
     dtype = query.dtype if base is None else torch.promote_types(query.dtype, base.dtype)
 
     def points(x: Tensor, batch: Tensor | None) -> tuple[Tensor, Tensor | None]:
-        x = x.flatten(0, -2).to(dtype)
+        x = x.flatten(0, -2) if x.dtype == dtype else x.flatten(0, -2).to(dtype)
         check_count(op, "the number of points", x.shape[0])
         if batch is not None:
             check_integers(op, "batch", batch, (x.shape[0],), like=x)
-        return _unit_rows(x) if metric == "cosine" else stored(
-            x
-        ), None if batch is None else batch.long()
+            batch = batch.long()
+        return unit_rows(x) if metric == "cosine" else stored(x), batch
 
     per_graph = (query.shape[-2], (query if base is None else base).shape[-2])
     query, query_batch = points(query, query_batch)

@@ -131,3 +131,11 @@ def test_what_is_left_is_named_with_its_reason(make, reason):
     with pytest.warns(UserWarning, match=rf"odd \({kind.__name__}\): .*{reason}"):
         fg.accelerate(model)
     assert type(model["odd"]) is kind and type(model["plain"]) is fg.nn.GCNConv
+
+
+def test_pygs_cached_edges_are_dropped():
+    layer, x = pyg.GCNConv(3, 2, cached=True), torch.randn(4, 3)
+    edge_index = torch.tensor([[0, 1, 3], [1, 2, 1]])
+    want = layer(x, edge_index)
+    assert fg.accelerate(layer)._cached_edge_index is None
+    torch.testing.assert_close(layer(x, edge_index), want)

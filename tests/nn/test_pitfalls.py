@@ -134,6 +134,7 @@ def test_a_node_that_nobody_chose_still_hears_its_neighbours(backend):
 
 @pytest.mark.parametrize("name", LAYERS)
 @pytest.mark.parametrize("nodes", [0, 4])
+@pytest.mark.usefixtures("either_size")
 def test_no_nodes_or_no_edges(backend, name, nodes):
     layer = LAYERS[name]()
     out = run(backend, layer, torch.randn(nodes, 2), awkward_edges(0, 0, 0))
@@ -168,6 +169,7 @@ def test_a_hub_in_half_precision(backend, name, dtype):
 
 
 @pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.usefixtures("either_size")
 def test_a_bad_index_or_a_graph_of_another_size(backend, name):
     layer, x = LAYERS[name](), torch.ones(4, 2)
     for bad in (-1, 4, 2**32 + 1):
