@@ -1,7 +1,7 @@
 """Dense projections. Once the sparse part is fast, these are most of a layer's time.
 
-Graph layers multiply tall, thin matrices, on which torch's CPU matmul reaches a fifth to a third
-of the processor's peak. So the CPU has a kernel of its own; GPUs keep torch's.
+Graph layers multiply tall, thin matrices, on which torch's CPU matmul can fall to a fifth of the
+processor's peak. So the CPU has a kernel of its own; GPUs keep torch's.
 """
 
 from collections.abc import Sequence
@@ -19,6 +19,7 @@ from .primitive import distinct, has_gradient, primitive
 # kernel wins that back only above about a million multiplications.
 _TINY = 2**19
 _FEW_ROWS = 512  # beyond, a BLAS may split the weight gradient's sum, and its bits, by thread
+_FAST_BFLOAT16 = torch.backends.cpu.get_cpu_capability() == "AVX512"  # else torch has no kernel
 
 
 def _is_tiny(x: Tensor, weight: Tensor) -> bool:
@@ -98,10 +99,12 @@ def _apply(xs: Sequence[Tensor], weights: Sequence[Tensor], bias: Tensor | None)
     lead = x.shape[:-1]
     if x.dim() != 2:
         xs = [given.unsqueeze(0).flatten(0, -2) for given in xs]
-    plain = autocast or x.dtype == torch.bfloat16 or on_gpu_kernels(x) or use_reference(x)
-    if not plain and x.dtype == torch.float16:  # torch's own can be twenty times slower
+    torch_is_faster = x.dtype == torch.bfloat16 and _FAST_BFLOAT16
+    plain = autocast or torch_is_faster or on_gpu_kernels(x) or use_reference(x)
+    if not plain and x.element_size() == 2:  # torch's own can be twenty times slower
         xs, weights = [t.float() for t in xs], [t.float() for t in weights]
-        outs = [out.half() for out in _apply(xs, weights, None if bias is None else bias.float())]
+        bias = None if bias is None else bias.float()
+        outs = [out.to(x.dtype) for out in _apply(xs, weights, bias)]
     elif plain:
         outs = _project(_plain, xs, [w.t() for w in weights], bias)
     elif not has_gradient(*xs, *weights, bias):

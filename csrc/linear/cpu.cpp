@@ -144,7 +144,11 @@ class Worker {
   void multiply(View<T> left, View<T> right, int64_t rows, int64_t cols, int64_t depth,
                 Target<T> to) {
     constexpr int64_t W = kLanes<T>, kPanel = kVectors * W;
-    const int64_t stretch = ceil_div(depth, ceil_div(depth, kDepth));
+    // A transposed matrix's columns are far apart, and would fall into the same cache sets. So its
+    // strips are copied, and a narrow tile, which reads them often, needs them in the first level.
+    const bool copies = left.row_stride == 1 && left.col_stride > kStrip;
+    const int64_t most = copies && kVectors == 2 ? kDepth / 2 : kDepth;
+    const int64_t stretch = ceil_div(depth, ceil_div(depth, most));
     T* packed = right_.reserve(stretch * round_up(cols, W));
     for (int64_t k = 0; k < depth; k += stretch) {
       const int64_t n = min(stretch, depth - k);
@@ -165,8 +169,7 @@ class Worker {
                                last || k ? 0 : cols, calls);
         const int64_t height = min(kStrip, rows - first);
         View<T> strip = left.from(first, k);
-        if (left.row_stride == 1 && left.col_stride > kStrip) {
-          // A transposed matrix's columns are far apart, and would fall into the same cache sets.
+        if (copies) {
           T* copy = left_.reserve(n * kStrip);
           pack(View<T>{strip.data, strip.col_stride, 1}, n, height, copy, kStrip);
           strip = {copy, 1, kStrip};

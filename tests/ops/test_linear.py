@@ -37,6 +37,15 @@ def test_sums_and_fans_in_any_layout(backend, rows, inputs, outputs, lay_x, lay_
     assert_matches_reference(backend, call, *(torch.randn(shape) for shape in shapes))
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("by_torch", [False, True])
+def test_half_precision(backend, dtype, by_torch, monkeypatch):
+    monkeypatch.setattr("fastgraph.linear._FAST_BFLOAT16", by_torch)
+    inputs = [torch.randn(shape).to(dtype) for shape in [(70, 33), (20, 33), (20,)]]
+    assert linear(*(x.to(backend.device) for x in inputs)).dtype == dtype
+    assert_matches_reference(backend, linear, *inputs)
+
+
 def test_bad_input():
     with pytest.raises(ValueError, match=r"x must have shape \[2, 4\], got \[2, 3\]"):
         linear(torch.ones(2, 3), torch.ones(5, 4))
