@@ -10,8 +10,9 @@ namespace {
 
 // With the right panel's vectors and one broadcast, the tile fills the register file.
 constexpr int kRows = 6, kVectors = kRegisters / 8;
-// A packed block of the right matrix takes a third of a 1 MB second-level cache, or less.
-constexpr int64_t kDepth = 256, kBlockBytes = 1024;
+// With AVX-512, a packed block of the right matrix takes a third of a 1 MB second-level cache, or
+// less. Narrower tiles are fed from the third level, and gain more by reading the left less often.
+constexpr int64_t kDepth = 256, kBlockBytes = kBytes == 64 ? 1024 : 4096;
 
 template <class T>
 struct View {
