@@ -26,8 +26,8 @@ class Augmentation:
 
     noisy_share: float = 0.6
     snr_db: tuple[float, float] = (-8.0, 20.0)
-    equaliser_db: float = 3.0  # the spread of a smooth random gain over frequency
-    equaliser_terms: int = 6
+    equaliser_db: float = 5.0  # the spread of a smooth random gain over frequency
+    equaliser_terms: int = 8
 
     def __call__(self, batch: Batch, band: float, rng: np.random.Generator) -> np.ndarray:
         paths, size = batch.lengths.size, batch.windows.shape[1]

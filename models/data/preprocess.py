@@ -71,6 +71,10 @@ def _lowpass(keep: float, stop: float) -> np.ndarray:
     return firwin(count | 1, keep + stop, window=("kaiser", beta)).astype(np.float32)
 
 
+def working_rate(recordings: list[Recording], resample: float | None) -> float | None:
+    return resample or min((r.sample_rate for r in recordings if r.sample_rate), default=None)
+
+
 def plan_preprocessing(
     recordings: list[Recording],
     window: int,
@@ -86,9 +90,8 @@ def plan_preprocessing(
             f"{listing(unknown, 3)}: no sample rate, but {reason}; "
             "give --sample-rate, or sample_rate in a manifest"
         )
-    if not rates:
+    if (rate := working_rate(recordings, resample)) is None:
         return Preprocessing(window, None)
     lowest = min(rates)
-    rate = resample or lowest
     lowpass = None if same_rate(lowest, max(rates)) else COMMON_BAND * min(lowest, rate)
     return Preprocessing(window, rate, lowpass, sample_rate or lowest)

@@ -48,7 +48,7 @@ def simulate(
     return (0.05 * signal).astype(np.float32)
 
 
-def simulated_recordings(seed: int, seconds: float = 2.0) -> list[Recording]:
+def simulated_recordings(seed: int, seconds: float = 4.0) -> list[Recording]:
     """A healthy bearing and three faults of two severities, each at three speeds."""
     rng = np.random.default_rng(seed)
     recordings = []

@@ -1,8 +1,37 @@
-"""Temperature scaling (Guo et al., 2017), so that a probability means what it says."""
+"""What validation data decides: how two opinions are joined, and how confident the result is."""
 
 import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, logsumexp
+
+DOUBTS = (0.3, 0.1, 0.03, 0.01, 0.001)
+
+
+def join_opinions(
+    scores: np.ndarray, opinion: np.ndarray, faults: np.ndarray, doubt: float
+) -> np.ndarray:
+    """Class scores from a network's [windows, classes] and a second opinion [windows, faults].
+
+    `faults` [classes] is each class's fault. A network is as sure of itself on a part that it has
+    never met as on one it knows, so its view of the fault counts as a mere guess with the
+    probability `doubt`. A clear second opinion can then overrule it. The severity stays its own.
+    """
+    logs, count = log_softmax(scores.astype(float), axis=1), opinion.shape[1]
+    own = np.stack([logsumexp(logs[:, faults == fault], axis=1) for fault in range(count)], axis=1)
+    bounded = np.log((1 - doubt) * np.exp(own) + doubt / count)
+    return logs + (bounded - own + opinion)[:, faults]
+
+
+def fit_doubt(
+    scores: np.ndarray, opinion: np.ndarray, faults: np.ndarray, allowed: np.ndarray
+) -> float:
+    """The most doubt that costs no accuracy. Where impacts say nothing, that is little."""
+
+    def right(doubt: float) -> int:
+        chosen = join_opinions(scores, opinion, faults, doubt).argmax(axis=1)
+        return int(allowed[np.arange(len(chosen)), chosen].sum())
+
+    return max(DOUBTS, key=right)
 
 
 def log_loss(scores: np.ndarray, allowed: np.ndarray, doubt: float = 0.0) -> float:
@@ -18,7 +47,7 @@ def log_loss(scores: np.ndarray, allowed: np.ndarray, doubt: float = 0.0) -> flo
 
 
 def fit_temperature(scores: np.ndarray, allowed: np.ndarray) -> float:
-    """The divisor of the scores that fits validation data best.
+    """The divisor of the scores that fits validation data best (Guo et al., 2017).
 
     As in Platt's method, n flawless windows justify a confidence of (n + 1) / (n + 2), not 1.
     """

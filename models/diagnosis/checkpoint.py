@@ -26,6 +26,7 @@ def save_model(model: Model, run: Path) -> None:
         "trained_on": model.trained_on,
         "temperature": model.temperature,
         "epoch": model.epoch,
+        "doubt": model.doubt,
     }
     tensors = model.network.state_dict(prefix="network.")
     tensors["familiarity.known"] = torch.from_numpy(model.familiarity.known)
@@ -58,6 +59,7 @@ def load_model(run: str | Path, device: str | None = None) -> Model:
                 header["trained_on"],
                 header["temperature"],
                 header["epoch"],
+                header.get("doubt", 0.0),
             )
         model.network.load_state_dict(under("network.", tensors))
     except (KeyError, TypeError, ValueError, RuntimeError) as error:

@@ -15,19 +15,21 @@ from models.data.preprocess import Preprocessing, same_rate
 from models.data.recording import Recording, load_recording
 from models.data.source import Source
 from models.data.windows import Batch, in_order, shuffled
+from models.diagnosis.calibration import fit_doubt, fit_temperature, join_opinions
 from models.diagnosis.familiarity import Familiarity
 from models.diagnosis.workers import side_by_side
 from models.errors import InputError
 from models.networks import network_class
 from models.networks.base import Network
 
-BATCH_SAMPLES = 2**16  # enough to hide Python's share of the work
+BATCH_SAMPLES, MIN_BATCH = 2**16, 32  # enough to hide Python's share of the work
 
 
 class Scored(NamedTuple):
     scores: np.ndarray  # [windows, classes]
     owners: np.ndarray  # [windows]: the index of each window's signal
     features: np.ndarray  # [windows, any], or no columns unless asked for
+    opinion: np.ndarray  # [windows, faults] that `scores` has yet to take in, or no columns
 
 
 @dataclass
@@ -44,6 +46,7 @@ class Model:
     trained_on: list[str] = field(default_factory=list)  # digests of recordings
     temperature: float = 1.0
     epoch: int = 0
+    doubt: float = 0.0  # of the network, against its second opinion
     network: Network = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -87,7 +90,29 @@ class Model:
     def score(
         self, signals: Sequence[np.ndarray], snr_db: float | None = None, features: bool = False
     ) -> Scored:
-        """Run the network on every window of preprocessed signals, with seeded noise if asked.
+        """Score every window of preprocessed signals, with seeded noise if asked."""
+        return self._joined(self._run(signals, snr_db, features))
+
+    def calibrate(self, signals: Sequence[np.ndarray], allowed: np.ndarray) -> Scored:
+        """Fit to validation signals, whose right classes `allowed` marks, and score them."""
+        scored = self._run(signals, None, False)
+        allowed = allowed[scored.owners]
+        taught = allowed.any(axis=1)  # a held-out file may bring a combination that is no class
+        if scored.opinion.size:
+            votes = scored.scores[taught], scored.opinion[taught]
+            self.doubt = fit_doubt(*votes, self.labels.table[:, 0], allowed[taught])
+        scored = self._joined(scored)
+        self.temperature = fit_temperature(scored.scores[taught], allowed[taught])
+        return scored
+
+    def _joined(self, scored: Scored) -> Scored:
+        if not scored.opinion.size:
+            return scored
+        scores = join_opinions(scored.scores, scored.opinion, self.labels.table[:, 0], self.doubt)
+        return scored._replace(scores=scores, opinion=scored.opinion[:, :0])
+
+    def _run(self, signals: Sequence[np.ndarray], snr_db: float | None, features: bool) -> Scored:
+        """The network's own outputs.
 
         Where a batch's windows affect each other, they are mixed across all the signals: batches
         of one signal would tell the network which windows share a label.
@@ -100,7 +125,7 @@ class Model:
         if (size := self.network.group) > 1:
             batches, order = shuffled(signals, window, size)
         else:
-            size = max(1, BATCH_SAMPLES // window) * (1 if on_cpu and context == 1 else 4)
+            size = max(MIN_BATCH, BATCH_SAMPLES // window) * (1 if on_cpu and context == 1 else 4)
             batches = in_order(signals, window, context, size)
 
         def noisy(batch: Batch) -> Batch:
@@ -112,10 +137,16 @@ class Model:
         def run(batch: Batch) -> Scored:
             inputs = (torch.from_numpy(x).to(self.device) for x in (batch.windows, batch.lengths))
             output = self.network(*inputs)
-            hidden = (
-                output.features if features else output.features.new_empty(len(batch.owners), 0)
+            nothing = output.scores[:, :0]
+            scores, hidden, opinion = (
+                x.cpu().numpy()
+                for x in (
+                    output.scores,
+                    output.features if features else nothing,
+                    nothing if output.opinion is None else output.opinion,
+                )
             )
-            return Scored(output.scores.cpu().numpy(), batch.owners, hidden.cpu().numpy())
+            return Scored(scores, batch.owners, hidden, opinion)
 
         count = round(sum(signal.size // window for signal in signals) / size)
         pieces = side_by_side(run, map(noisy, batches), count if on_cpu else 1)

@@ -14,13 +14,17 @@ from models.data.windows import in_order
 from models.diagnosis.model import Scored
 from models.training.prepare import Prepared
 
-TREES = 200
+TREES, BANDS = 200, 512
 _BATCH = 4096  # windows
 
 
 def _spectra(windows: np.ndarray) -> np.ndarray:
-    """Magnitudes that keep the vibration's level, and drop the sensor's offset."""
-    return np.abs(rfft(windows))[:, 1:]
+    """Magnitudes that keep the vibration's level, and drop the sensor's offset.
+
+    A long window's are averaged into bands, since trees make little of thousands of noisy bins.
+    """
+    bins = np.abs(rfft(windows))[:, 1:]
+    return np.add.reduceat(bins, np.arange(0, bins.shape[1], -(-bins.shape[1] // BANDS)), axis=1)
 
 
 class Forest:
@@ -54,7 +58,8 @@ class Forest:
                     batch.windows = add_noise(batch.windows, snr_db, self.preprocessing.band, rng)
                 spectra = _spectra(batch.windows)
                 votes = self.trees.predict_proba(spectra)
-                yield Scored(votes, batch.owners, spectra if features else spectra[:, :0].copy())
+                nothing = votes[:, :0]
+                yield Scored(votes, batch.owners, spectra if features else nothing, nothing)
 
         return Scored(*map(np.concatenate, zip(*pieces(), strict=True)))
 

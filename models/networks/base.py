@@ -9,12 +9,14 @@ from torch import Tensor, nn
 
 from models.data.labels import Labels
 from models.networks.recipe import Recipe
+from models.networks.rhythm import Rhythm
 
 
 class Output(NamedTuple):
     scores: Tensor  # [windows, classes]: their softmax is each class's probability
     features: Tensor  # [windows, any]: the last hidden layer
     losses: dict[str, Tensor]  # weighted terms of the loss; empty without targets
+    opinion: Tensor | None = None  # [windows, faults]: logits from an independent head
 
 
 class Network(nn.Module):
@@ -34,11 +36,12 @@ class Network(nn.Module):
     recipes: ClassVar[dict[str, Recipe]]
     table: Tensor  # [classes, tasks]
 
-    def __init__(self, labels: Labels, standardize: bool) -> None:
+    def __init__(self, labels: Labels, standardize: bool, rhythm: bool = False) -> None:
         super().__init__()
         self.standardize = standardize
         self.tasks = {task: len(names) for task, names in labels.names.items()}  # their outputs
         self.register_buffer("table", torch.tensor(labels.table), persistent=False)
+        self.rhythm = Rhythm(self.tasks["fault"]) if rhythm else None
 
     def scaled(self, windows: Tensor) -> Tensor:
         """With `standardize`, give each window zero mean and unit variance."""
@@ -51,6 +54,17 @@ class Network(nn.Module):
         """Cross-entropy over classes, where any class that fits a partial label is right."""
         allowed = ((targets[:, None] == self.table) | (targets[:, None] < 0)).all(2)
         return (scores.logsumexp(1) - scores.masked_fill(~allowed, -torch.inf).logsumexp(1)).mean()
+
+    def with_opinion(
+        self, output: Output, windows: Tensor, lengths: Tensor, targets: Tensor | None
+    ) -> Output:
+        """Add the rhythm head's opinion, if there is one. It learns alone, from its own loss."""
+        if self.rhythm is None:
+            return output
+        opinion = self.rhythm(windows, lengths)
+        if targets is not None:
+            output.losses["rhythm"] = F.cross_entropy(opinion, targets[:, 0])
+        return output._replace(opinion=opinion)
 
     def join_tasks(
         self,

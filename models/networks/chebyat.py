@@ -8,6 +8,7 @@ from models.data.labels import Labels
 from models.networks.base import Output
 from models.networks.blocks import NormReLU
 from models.networks.paths import PathNetwork
+from models.networks.recipe import CHEBYAT_RECIPES, with_additions
 
 HEADS = 4
 TERMS = 3  # the paper's K = 2 counts hops
@@ -16,6 +17,7 @@ TERMS = 3  # the paper's K = 2 counts hops
 class ChebyAT(PathNetwork):
     """Classifies each node, and rebuilds its spectrum from the logits as a second task (Eq. 16)."""
 
+    recipes = with_additions(CHEBYAT_RECIPES, rhythm=True)
     reconstructs = True
 
     def __init__(
@@ -27,8 +29,10 @@ class ChebyAT(PathNetwork):
         symmetrize: str = "operator",
         reconstruction_weight: float = 1.0,
         width: int = 1024,
+        bands: int | None = None,
+        rhythm: bool = False,
     ) -> None:
-        super().__init__(labels, window, standardize)
+        super().__init__(labels, window, standardize, bands, rhythm)
         classes = len(labels.classes)
         self.reconstruction_weight = reconstruction_weight
         # Out-degree would drop the last edge of a directed path.
@@ -60,7 +64,8 @@ class ChebyAT(PathNetwork):
         if targets is not None and self.reconstructs:
             error = F.mse_loss(self.reconstruct(scores), spectra)
             losses["reconstruction"] = self.reconstruction_weight * error
-        return Output(scores, features, losses)
+        output = Output(scores, features, losses)
+        return self.with_opinion(output, windows, lengths, targets)
 
 
 class SChebyA(ChebyAT):

@@ -14,9 +14,15 @@ class TwoLayers(PathNetwork):
     """Twice a graph layer, BatchNorm and ReLU; then dense, ReLU, dropout; then the classes."""
 
     def __init__(
-        self, labels: Labels, window: int, *, standardize: bool = True, width: int = 1024
+        self,
+        labels: Labels,
+        window: int,
+        *,
+        standardize: bool = True,
+        width: int = 1024,
+        bands: int | None = None,
     ) -> None:
-        super().__init__(labels, window, standardize)
+        super().__init__(labels, window, standardize, bands)
         self.convs = nn.ModuleList(self.layer(inputs, width) for inputs in (self.inputs, width))
         self.norms = nn.ModuleList(NormReLU(width) for _ in self.convs)
         self.dense = fg.nn.Linear(width, width // 2)
@@ -56,9 +62,10 @@ class SChebyNet(ChebyNet):
         standardize: bool = True,
         symmetrize: str = "operator",
         width: int = 1024,
+        bands: int | None = None,
     ) -> None:
         self.symmetrize = symmetrize
-        super().__init__(labels, window, standardize=standardize, width=width)
+        super().__init__(labels, window, standardize=standardize, width=width, bands=bands)
 
 
 class GAT(TwoLayers):

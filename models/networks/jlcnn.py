@@ -8,7 +8,7 @@ from torch import Tensor, nn
 import fastgraph as fg
 from models.data.labels import Labels
 from models.networks.base import Network, Output
-from models.networks.blocks import ConvBlock, max_pool
+from models.networks.blocks import ConvBlock
 from models.networks.recipe import MTAGCN_RECIPES
 from models.networks.strided import first_block
 
@@ -32,7 +32,7 @@ class JLCNN(Network):
     def forward(self, windows: Tensor, lengths: Tensor, targets: Tensor | None = None) -> Output:
         x = self.scaled(windows).unsqueeze(2)
         for block in self.trunk:
-            x = max_pool(block(x), POOL)
+            x = block(x, POOL)
         features = [dense(x.flatten(1)).relu() for dense in self.dense]
         logits = [head(h) for head, h in zip(self.heads, features, strict=True)]
         return self.join_tasks(logits, features, targets)

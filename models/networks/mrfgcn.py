@@ -8,7 +8,7 @@ from torch import Tensor, nn
 import fastgraph as fg
 from models.data.labels import Labels
 from models.networks.base import Network, Output
-from models.networks.blocks import ConvBlock, max_pool
+from models.networks.blocks import ConvBlock
 from models.networks.graphs import TopKGraph
 from models.networks.recipe import MTAGCN_RECIPES
 from models.networks.strided import first_block
@@ -50,7 +50,7 @@ class OneTask(nn.Module):
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """From [windows, samples, 1], the task's logits and the features they come from."""
         for block in self.cnn:
-            x = max_pool(block(x), POOL)
+            x = block(x, POOL)
         nodes = self.embed(x.mean(1)).relu()
         graph = self.graph(nodes.unsqueeze(0))
         features = self.dense(self.narrow(self.wide(nodes, graph), graph)).relu()

@@ -1,7 +1,5 @@
 """MTAGCN: a shared trunk of convolutions and graph blocks, and an attention branch per task."""
 
-import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 import fastgraph as fg
@@ -9,7 +7,8 @@ from models.data.labels import Labels
 from models.networks.base import Network, Output
 from models.networks.blocks import ECA, ConvBlock, NormReLU, SqueezeExcite, max_pool
 from models.networks.graphs import TopKGraph
-from models.networks.recipe import MTAGCN_RECIPES
+from models.networks.recipe import MTAGCN_RECIPES, with_additions
+from models.networks.spectrogram import CHANNELS, Spectrogram
 
 WIDTHS = (16, 32, 64)
 KERNELS = (7, 5, 3)
@@ -23,8 +22,9 @@ class GraphBlock(nn.Module):
     Keeps the shape [B, T, C]. Every window has a graph of its own.
     """
 
-    def __init__(self, steps: int, channels: int, nodes: str) -> None:
+    def __init__(self, steps: int, channels: int, nodes: str, residual: bool) -> None:
         super().__init__()
+        self.residual = residual
         self.over_channels = {"time": False, "channels": True}[nodes]
         features = steps if self.over_channels else channels
         self.embed = fg.nn.Linear(features, 10)
@@ -33,9 +33,11 @@ class GraphBlock(nn.Module):
         self.norm = NormReLU(channels)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x.mT.contiguous() if self.over_channels else x
-        x = self.conv(x.flatten(0, 1), self.graph(self.embed(x).sigmoid())).view(x.shape)
-        return self.norm(x.mT if self.over_channels else x)
+        nodes = x.mT.contiguous() if self.over_channels else x
+        graph = self.graph(self.embed(nodes).sigmoid())
+        out = self.conv(nodes.flatten(0, 1), graph).view(nodes.shape)
+        out = self.norm(out.mT if self.over_channels else out)
+        return x + out if self.residual else out
 
 
 class Branch(nn.Module):
@@ -54,15 +56,22 @@ class Branch(nn.Module):
             u = shared[stage] + x if stage else x
             if self.gates:
                 u = u * (1 + self.gates[stage](u.mean(1))).unsqueeze(1)
-            x = max_pool(conv(u), POOL)
+            x = conv(u, POOL)
         features = x.mean(1)
         return self.head(features), features
 
 
 class MTAGCN(Network):
-    """A class's score is the sum of its tasks' logits, and the loss is Eq. 18."""
+    """A class's score is the sum of its tasks' logits, and the loss is Eq. 18.
 
-    recipes = MTAGCN_RECIPES
+    The default recipe adds: `frames`, so that the trunk reads a spectrogram of that many steps in
+    place of raw samples; a `residual` path round each graph block; a `joint_loss` on the classes'
+    scores, which teaches the tasks to agree; and the `rhythm` head.
+    """
+
+    recipes = with_additions(
+        MTAGCN_RECIPES, frames=256, residual=True, joint_loss=True, rhythm=True
+    )
     has_graphs = has_attention = True
 
     def __init__(
@@ -75,20 +84,26 @@ class MTAGCN(Network):
         attention: str = "eca",
         fault_weight: float = 1.0,
         severity_weight: float = 1.0,
+        frames: int | None = None,
+        residual: bool = False,
+        joint_loss: bool = False,
+        rhythm: bool = False,
     ) -> None:
-        super().__init__(labels, standardize)
-        weights = {"fault": fault_weight, "severity": severity_weight}
-        self.weights = {task: weights.get(task, 1.0) for task in labels.tasks}
+        super().__init__(labels, standardize, rhythm)
+        self.weights = {"fault": fault_weight, "severity": severity_weight}
+        self.joint_loss = joint_loss and len(labels.tasks) > 1
+        self.front = Spectrogram(window, frames) if frames else None
+        steps, channels = (self.front.steps, CHANNELS) if self.front else (window, 1)
         self.trunk = nn.ModuleList(
             nn.Sequential(
                 ConvBlock(inputs, width, kernel),
                 ConvBlock(width, width, kernel),
-                GraphBlock(-(-window // POOL**stage), width, nodes)
+                GraphBlock(-(-steps // POOL**stage), width, nodes, residual)
                 if self.has_graphs
                 else nn.Identity(),
             )
             for stage, (inputs, width, kernel) in enumerate(
-                zip((1, *WIDTHS), WIDTHS, KERNELS, strict=False)
+                zip((channels, *WIDTHS), WIDTHS, KERNELS, strict=False)
             )
         )
         self.branches = nn.ModuleList(
@@ -96,19 +111,17 @@ class MTAGCN(Network):
         )
 
     def forward(self, windows: Tensor, lengths: Tensor, targets: Tensor | None = None) -> Output:
+        windows = self.scaled(windows)
+        x = self.front(windows) if self.front else windows.unsqueeze(2)
         shared: list[Tensor] = []
         for stage in self.trunk:
-            x = max_pool(shared[-1], POOL) if shared else self.scaled(windows).unsqueeze(2)
-            shared.append(stage(x))
+            shared.append(stage(max_pool(shared[-1], POOL) if shared else x))
         logits, features = zip(*(branch(shared) for branch in self.branches), strict=True)
-        scores = torch.stack([z[:, self.table[:, i]] for i, z in enumerate(logits)]).sum(0)
-        losses = {}
-        if targets is not None:
-            for (task, weight), z, y in zip(self.weights.items(), logits, targets.T, strict=True):
-                # Summed, since a mean over no labelled window would be NaN.
-                loss = F.cross_entropy(z, y, ignore_index=-1, reduction="sum")
-                losses[task] = weight * loss / len(y)
-        return Output(scores, torch.cat(features, 1), losses)
+        output = self.join_tasks(logits, features, targets, self.weights)
+        if self.joint_loss and targets is not None:
+            weight = min(self.weights.values())
+            output.losses["joint"] = weight * self.class_loss(output.scores, targets)
+        return self.with_opinion(output, windows, lengths, targets)
 
 
 class M1(MTAGCN):

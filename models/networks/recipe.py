@@ -1,9 +1,10 @@
 """How networks are trained. Those of one paper share a default recipe, and the paper's."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from models.data.augment import Augmentation
+from models.data.duration import PAPER_WINDOW
 
 
 @dataclass(frozen=True)
@@ -15,11 +16,18 @@ class Recipe:
     anneal: bool = False  # warm up, then fall to zero along a cosine
     epochs: int | None = None  # None: as many as `budget` allows
     budget: int = 0  # windows in a whole training, however large the data
-    windows_per_class: int | None = None  # per epoch; None: the data once over
+    window: int | None = None  # samples; None: a third of a second or so, to fit the data
+    windows_per_class: int | None = None  # a fixed set to train on; None: all the data
     overlap: float = 0.0  # of training windows, unless --stride is given
     augmentation: Augmentation | None = None
     split: str | None = None  # None: by time, where the recordings are long enough
     settings: dict[str, Any] = field(default_factory=dict)  # for the network's constructor
+
+
+def with_additions(recipes: dict[str, Recipe], **settings: Any) -> dict[str, Recipe]:
+    """The same recipes, where the default one adds to the paper's network."""
+    default = recipes["default"]
+    return recipes | {"default": replace(default, settings=default.settings | settings)}
 
 
 MTAGCN_RECIPES = {
@@ -31,14 +39,14 @@ MTAGCN_RECIPES = {
         anneal=True,
         budget=64_000,
         overlap=0.5,
-        # With one window of context, stronger changes blur severities on clean signals.
-        augmentation=Augmentation(noisy_share=0.25, snr_db=(10, 30), equaliser_db=0),
+        augmentation=Augmentation(),
     ),
     "paper": Recipe(
         "adam",
         1e-3,
         batch=32,
         epochs=300,
+        window=PAPER_WINDOW,
         windows_per_class=200,
         split="random",
         settings={"standardize": False},
@@ -56,6 +64,7 @@ CHEBYAT_RECIPES = {
         budget=96_000,
         overlap=0.5,
         augmentation=Augmentation(),
+        settings={"bands": 256},
     ),
     "paper": Recipe(
         "sgd",
@@ -63,6 +72,7 @@ CHEBYAT_RECIPES = {
         batch=640,
         weight_decay=5e-4,
         epochs=100,
+        window=PAPER_WINDOW,
         windows_per_class=750,
         split="random",
         settings={"standardize": False},

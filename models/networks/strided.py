@@ -4,9 +4,8 @@ import math
 
 from torch import Tensor, nn
 
+from models.data.duration import PAPER_WINDOW
 from models.networks.blocks import NormReLU
-
-PAPER_WINDOW = 1024
 
 
 class StridedBlock(nn.Module):
@@ -22,9 +21,9 @@ class StridedBlock(nn.Module):
         """The output's length for an input of this length."""
         return (inputs + 2 * self.padding - self.kernel) // self.stride + 1
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, pool: int = 1) -> Tensor:
         image = x.unsqueeze(1).permute(0, 3, 1, 2)  # channels last, without a copy
-        return self.norm(self.conv(image).squeeze(2).mT.contiguous())
+        return self.norm(self.conv(image).squeeze(2).mT.contiguous(), pool)
 
 
 def first_block(window: int, outputs: int, kernel: int, stride: int = 1) -> StridedBlock:

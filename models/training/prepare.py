@@ -5,8 +5,9 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+from models.data.duration import choose_window
 from models.data.labels import Labels, learn_labels, natural_order
-from models.data.preprocess import Preprocessing, plan_preprocessing
+from models.data.preprocess import Preprocessing, plan_preprocessing, working_rate
 from models.data.recording import Recording
 from models.data.splits import Split, split_recordings
 from models.data.windows import count_windows
@@ -84,7 +85,10 @@ class Prepared:
 def prepare(options: Options, recipe: Recipe, data: Data | None = None) -> Prepared:
     """`data` is what `read_data` gave, if it has been read already."""
     layout, recordings, notes = (data or read_data(options)).for_run(options)
-    window = options.window or 1024
+    window = options.window or recipe.window
+    if window is None:
+        window, limits = choose_window(recordings, working_rate(recordings, options.resample))
+        notes += limits
     preprocessing = plan_preprocessing(recordings, window, options.resample, options.sample_rate)
     for recording in recordings:
         recording.replace_signal(preprocessing.apply(recording))

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from models.data.segment import Segment
 from models.data.windows import Sampler, joined
-from models.diagnosis.calibration import fit_temperature, log_loss
+from models.diagnosis.calibration import log_loss
 from models.diagnosis.metrics import measure, truth_of
 from models.diagnosis.model import Model
 from models.errors import InputError
@@ -20,7 +20,7 @@ from models.training.prepare import Prepared
 from models.training.team import Team
 
 MIN_STEPS = 16  # per epoch, so that BatchNorm's running statistics settle on little data too
-MIN_EPOCHS, MAX_EPOCHS = 3, 40
+MIN_EPOCHS, MAX_EPOCHS = 3, 100
 WARM_UP = 0.05  # of all steps
 
 
@@ -95,10 +95,10 @@ class Trainer:
     def validate(self) -> dict[str, float]:
         """Calibrate the model on the validation part, and score it there."""
         model, segments = self.model, self.data.split.validation
-        scored = model.score([segment.signal for segment in segments])
-        allowed = model.labels.allowed(self._targets(segments))[scored.owners]
-        taught = allowed.any(axis=1)  # a held-out file may bring a combination that is no class
-        model.temperature = fit_temperature(scored.scores[taught], allowed[taught])
+        allowed = model.labels.allowed(self._targets(segments))
+        scored = model.calibrate([segment.signal for segment in segments], allowed)
+        allowed = allowed[scored.owners]
+        taught = allowed.any(axis=1)
         truth = truth_of(model.labels, segments, scored)
         joint = measure(model.labels, truth, model.probabilities(scored.scores))["joint"]
         loss = log_loss(scored.scores[taught], allowed[taught])

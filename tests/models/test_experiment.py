@@ -202,7 +202,7 @@ def test_cross_validation_on_the_simulator_says_so(tmp_path, monkeypatch, capsys
     assert len(results) == 4 and "synthetic" in capsys.readouterr().out
     assert all("synthetic" in path.read_text("utf-8") for path in results)
     (runs,) = (rows(path) for path in results if path.name.endswith(".runs.csv"))
-    assert sum(int(row["windows"]) for row in runs if row["model"] == "mtcnn") == 3 * 23
+    assert sum(int(row["windows"]) for row in runs if row["model"] == "mtcnn") == 3 * 46
 
 
 def sources(**labels):

@@ -12,6 +12,7 @@ from models.diagnosis.checkpoint import load_model, save_model
 from models.diagnosis.familiarity import Familiarity
 from models.diagnosis.model import Model
 from models.networks import NETWORKS, network_class
+from models.networks.base import Output
 from models.networks.blocks import Conv, max_pool, spectrum
 from models.networks.dbn import RBM
 from models.networks.graphs import PathGraph
@@ -27,7 +28,8 @@ FAULTS = Labels(("fault",), (("a",), ("b",), ("c",)))
 VARIANTS = [
     *((name, {}) for name in NETWORKS),
     ("mtagcn", {"nodes": "channels", "attention": "se"}),
-    ("chebyat", {"symmetrize": "literal"}),
+    ("mtagcn", {"frames": None, "residual": False, "joint_loss": False, "rhythm": False}),
+    ("chebyat", {"symmetrize": "literal", "bands": None, "rhythm": False}),
     ("s-chebynet", {"symmetrize": "literal"}),
 ]
 
@@ -36,7 +38,8 @@ def new_model(name, window=151, labels=LABELS, **settings):
     torch.manual_seed(0)
     narrow = {"width": 32} if network_class(name).context > 1 else {}
     familiarity = Familiarity(np.zeros((1, 2), np.float32), 1.0)
-    return Model(name, narrow | settings, labels, Preprocessing(window, RATE), familiarity)
+    settings = network_class(name).recipes["default"].settings | narrow | settings
+    return Model(name, settings, labels, Preprocessing(window, RATE), familiarity)
 
 
 def tones(seed):
@@ -112,7 +115,7 @@ def test_every_network_takes_both_recipes_and_its_flags(name, entry):
 
 @pytest.mark.parametrize("name", NETWORKS)
 def test_every_network_learns_and_reloads(name, tmp_path):
-    trainer = new_trainer(name, epochs=8 if name == "dbn" else 2)
+    trainer = new_trainer(name, epochs=8 if name == "dbn" else 4 if "chebynet" in name else 2)
     for epoch in range(1, trainer.epochs + 1):
         trainer.train_epoch(epoch, lambda: True)
     assert trainer.validate()["accuracy"] > 0.9
@@ -171,7 +174,7 @@ def test_mrfgcn_is_scored_on_mixed_batches_and_answers_in_order(monkeypatch):
 
     def echo(windows, lengths):
         seen.append(windows[:, 0] // 10_000)
-        return SimpleNamespace(scores=windows[:, :1], features=windows[:, 1:2])
+        return Output(windows[:, :1], windows[:, 1:2], {})
 
     monkeypatch.setattr(model.network, "forward", echo)
     signals = [np.arange(40 * 128, dtype=np.float32) + 10_000 * i for i in range(3)]

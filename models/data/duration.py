@@ -1,0 +1,48 @@
+"""How long a window the default recipes use. It is a time, not a number of samples."""
+
+import math
+from collections import defaultdict
+from statistics import median_low
+
+from models.data.recording import Recording
+from models.data.splits import MIN_WINDOWS_TO_CUT
+
+PAPER_WINDOW, MAX_WINDOW = 1024, 32_768
+SECONDS = 1 / 3  # three turns of a shaft at 10 Hz, and lines 3 Hz apart in the envelope spectrum
+TURNS = 3
+WITHOUT_A_RATE = 4096
+
+
+def choose_window(recordings: list[Recording], rate: float | None) -> tuple[int, list[str]]:
+    """A power of two, in samples at `rate`, and a note if short recordings limited it.
+
+    Every recording must hold a window, and each class's usual recording enough to cut by time.
+    """
+
+    def length(recording: Recording) -> int:
+        own = recording.sample_rate
+        return int(recording.signal.size * (rate / own if rate and own else 1))
+
+    seconds = max([SECONDS, *(TURNS * 60 / r.rpm for r in recordings if r.rpm)])
+    wanted = 2 ** round(math.log2(rate * seconds)) if rate else WITHOUT_A_RATE
+    wanted = min(max(wanted, PAPER_WINDOW), MAX_WINDOW)
+
+    lengths = defaultdict(list)
+    for recording in recordings:
+        lengths[recording.source.fault, recording.source.severity].append(length(recording))
+
+    usual = {name: median_low(members) for name, members in lengths.items()}
+
+    def room(recording: Recording) -> int:
+        own = length(recording)
+        is_usual = own == usual[recording.source.fault, recording.source.severity]
+        return own // MIN_WINDOWS_TO_CUT if is_usual else own
+
+    tightest = min(recordings, key=room)
+    window = min(wanted, 2 ** (max(room(tightest), PAPER_WINDOW).bit_length() - 1))
+    if window == wanted:
+        return window, []
+    return window, [
+        f"recordings as short as {tightest.name} limit the window to {window} samples; "
+        f"{wanted} would stand noise and changes of speed better"
+    ]

@@ -1,0 +1,107 @@
+"""What the default recipes add to the papers' networks, and how they fit themselves to the data."""
+
+import numpy as np
+import pytest
+import torch
+from scipy.signal import lfilter
+from scipy.special import softmax
+
+from models.data.duration import choose_window
+from models.diagnosis.calibration import DOUBTS, fit_doubt, join_opinions
+from models.networks.rhythm import Rhythm, envelope_lines
+from models.networks.spectrogram import STRETCH, Spectrogram
+from tests.models.samples import recording
+
+FAULTS = np.array([0, 1, 1, 2, 2])  # of five classes
+
+
+def at(rate, samples, fault="a", rpm=None):
+    found = recording(fault, samples, 0)
+    found.sample_rate, found.rpm = rate, rpm
+    return found
+
+
+@pytest.mark.parametrize(
+    ("rate", "rpm", "window"),
+    [
+        (12_000, None, 4096),
+        (12_000, 1800, 4096),
+        (12_000, 120, 16_384),
+        (50_000, None, 16_384),
+        (1e6, None, 32_768),
+        (1000, None, 1024),
+        (None, None, 4096),
+    ],
+)
+def test_the_window_is_a_time(rate, rpm, window):
+    assert choose_window([at(rate, 200_000, rpm=rpm)], rate) == (window, [])
+
+
+def test_short_recordings_limit_the_window_and_are_named():
+    long, short = at(12_000, 50_000), at(12_000, 3000)
+    window, (note,) = choose_window([long, long, short], 12_000)
+    assert window == 2048 and short.name in note
+    assert choose_window([long, long, at(12_000, 12_000, "b")], 12_000)[0] == 2048
+    assert choose_window([long, long, at(12_000, 5000)], 12_000) == (4096, [])
+    assert choose_window([long, at(48_000, 48_000, "b")], 12_000)[0] == 2048
+    assert choose_window([at(12_000, 1100)], 12_000)[0] == 1024
+
+
+def impacts(period, angle, seed=0):
+    rng = np.random.default_rng(seed)
+    force = 0.02 * rng.standard_normal(4096) + (np.arange(4096) % period == 0)
+    return torch.tensor(lfilter([1], [1, -1.8 * np.cos(angle), 0.81], force)).float()[None]
+
+
+@pytest.mark.parametrize("angle", [0.5, 1.5, 2.5])
+def test_the_envelope_shows_the_impacts_whatever_they_ring(angle):
+    lines = envelope_lines(impacts(64, angle))[0]
+    assert lines[:200].argmax() == 2 * 4096 // 64
+    torch.testing.assert_close(
+        envelope_lines(1e4 * impacts(64, angle) + 7)[0], lines, atol=0.05, rtol=0
+    )
+
+
+def test_a_path_pools_its_own_windows_only():
+    head = Rhythm(3).eval()
+    windows = torch.cat([impacts(period, 1.0) for period in (50, 70, 90)])
+    together = head(windows, torch.tensor([2, 1]))
+    torch.testing.assert_close(together[0], together[1])
+    torch.testing.assert_close(together[2:], head(windows[2:], torch.tensor([1])))
+    assert not torch.allclose(together[:1], head(windows[:1], torch.tensor([1])))
+
+
+def test_training_changes_the_pace_of_impacts_and_not_their_pitch():
+    torch.manual_seed(0)
+    front = Spectrogram(4096, 256)
+    front.mix = torch.nn.Identity()
+    windows = impacts(256, 1.0).expand(40, -1)
+    frames = front(windows / windows.std()).exp()
+    assert frames.mean(1).argmax(1).unique().numel() == 1
+    beats = torch.fft.rfft(frames.sum(2)).abs()[:, 1:22].argmax(1) + 1
+    assert beats.min() < 15 and beats.max() > 17
+    assert ((beats / 16).log().abs() < STRETCH + 0.05).all()
+    steady = front.eval()(windows)
+    assert torch.equal(steady[0], steady[1])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_an_opinion_moves_the_fault_and_never_the_severity(seed):
+    rng = np.random.default_rng(seed)
+    scores, opinion = 30 * rng.standard_normal((50, 5)), 3 * rng.standard_normal((50, 3))
+    joined = join_opinions(scores, opinion, FAULTS, 0.3)
+    np.testing.assert_allclose(joined[:, 1] - joined[:, 2], scores[:, 1] - scores[:, 2], atol=1e-9)
+    untouched = join_opinions(scores, np.zeros((50, 3)), FAULTS, 1e-300)
+    np.testing.assert_allclose(softmax(untouched, 1), softmax(scores, 1), atol=1e-9)
+
+
+def test_only_a_clear_opinion_overrules_a_sure_network():
+    scores = np.tile([0.0, 90, 0, 0, 5], (2, 1))
+    opinion = np.array([[0.0, 0, 1], [0, 0, 4]])
+    assert join_opinions(scores, opinion, FAULTS, 0.3).argmax(1).tolist() == [1, 4]
+
+
+def test_validation_takes_back_the_doubt_where_the_opinion_misleads():
+    scores, allowed = np.array([[0.0, 90, 0, 0, 0]]), np.eye(5, dtype=bool)[[1]]
+    assert fit_doubt(scores, np.array([[0.0, 1, 0]]), FAULTS, allowed) == DOUBTS[0]
+    assert fit_doubt(scores, np.array([[4.0, 0, 0]]), FAULTS, allowed) == 0.03
