@@ -32,12 +32,13 @@ class Augmentation:
     def __call__(self, batch: Batch, band: float, rng: np.random.Generator) -> np.ndarray:
         paths, size = batch.lengths.size, batch.windows.shape[1]
         terms = np.arange(1, self.equaliser_terms + 1)
-        curves = np.cos(np.pi * terms[:, None] * fft.rfftfreq(size) / band)
+        curves = np.cos(np.pi * terms[:, None] * fft.rfftfreq(size) / band, dtype=np.float32)
         spread = self.equaliser_db * np.sqrt(2 / terms.size)
-        gain = 10 ** (rng.normal(0, spread, (paths, terms.size)) @ curves / 20)
-        gain = np.repeat(gain.astype(np.float32), batch.lengths, axis=0)
+        weights = rng.normal(0, spread, (paths, terms.size)).astype(np.float32)
+        decibels = np.einsum("pt,tf->pf", weights, curves)  # BLAS threads would fight torch's
+        gain = np.repeat(np.exp(decibels * np.float32(np.log(10) / 20)), batch.lengths, axis=0)
         windows = fft.irfft(fft.rfft(batch.windows) * gain, size)
-        snr = np.where(
-            rng.random(paths) < self.noisy_share, rng.uniform(*self.snr_db, paths), np.inf
-        )
-        return add_noise(windows, np.repeat(snr, batch.lengths), band, rng)
+        noisy = np.repeat(rng.random(paths) < self.noisy_share, batch.lengths)
+        snr = np.repeat(rng.uniform(*self.snr_db, paths), batch.lengths)
+        windows[noisy] = add_noise(windows[noisy], snr[noisy], band, rng)
+        return windows

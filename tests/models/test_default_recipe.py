@@ -71,7 +71,8 @@ def test_a_path_pools_its_own_windows_only():
     assert not torch.allclose(together[:1], head(windows[:1], torch.tensor([1])))
 
 
-def test_training_changes_the_pace_of_impacts_and_not_their_pitch():
+def test_training_changes_the_pace_of_impacts_and_not_their_pitch(monkeypatch):
+    monkeypatch.setattr("models.networks.spectrogram.FLATTENED", 0.0)
     torch.manual_seed(0)
     front = Spectrogram(4096, 256)
     front.mix = torch.nn.Identity()
@@ -83,6 +84,15 @@ def test_training_changes_the_pace_of_impacts_and_not_their_pitch():
     assert ((beats / 16).log().abs() < STRETCH + 0.05).all()
     steady = front.eval()(windows)
     assert torch.equal(steady[0], steady[1])
+
+
+def test_some_training_windows_lose_their_mean_spectrum():
+    torch.manual_seed(0)
+    front = Spectrogram(512, 32)
+    front.mix = torch.nn.Identity()
+    windows = torch.randn(200, 512)
+    assert 30 < (front(windows).mean(1).abs().amax(1) < 1e-4).sum() < 70
+    assert front.eval()(windows).mean(1).abs().amax(1).min() > 0.1
 
 
 @pytest.mark.parametrize("seed", range(5))
