@@ -15,22 +15,31 @@ from .checks import check_count, check_floats, on_cpu_kernels
 from .primitive import dense, differentiate, has_gradient, primitive
 
 _OP = "batch_norm_relu"
+# Calling the kernels from Python costs some 130 µs more than calling torch's. They win that back
+# above this many elements, or an eighth as many where they also spare torch's slow pooling.
+_SMALL = 2**19
+
+
+def _sequences(x: Tensor) -> Tensor:
+    """[..., T, C] as a contiguous [B, T, C]."""
+    x = x.contiguous()
+    return x if x.dim() == 3 else x.view(-1, *x.shape[-2:])
 
 
 @primitive
 def _moments(kernels: Any, x: Tensor) -> Tensor:
-    """[2, C]: the mean and biased variance of `x` [rows, C]."""
-    moments = x.new_empty(2, x.shape[1])
-    kernels.moments(x.contiguous(), moments)
+    """[2, C]: the mean and biased variance of `x` [..., C]."""
+    moments = x.new_empty(2, x.shape[-1])
+    kernels.moments(x.contiguous().flatten(0, -2), moments)
     return moments
 
 
 @primitive
 def _norm_relu(kernels: Any, inputs: list[Tensor], eps: float, pool: int) -> Tensor:
-    """`inputs` are x [B, T, C], the moments, the weight and the bias."""
-    sequences, steps, width = inputs[0].shape
-    out = inputs[0].new_empty(sequences, -(-steps // pool), width)
-    kernels.norm_relu(*dense(*inputs), eps, pool, out)
+    """`inputs` are x [..., T, C], the moments, the weight and the bias."""
+    x = inputs[0]
+    out = x.new_empty(*x.shape[:-2], -(-x.shape[-2] // pool), x.shape[-1])
+    kernels.norm_relu(_sequences(x), *dense(*inputs[1:]), eps, pool, _sequences(out))
     return out
 
 
@@ -39,14 +48,15 @@ def _norm_relu_backward(
     kernels: Any, inputs: list[Tensor], eps: float, pool: int, own_moments: bool, grad: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The gradients of x, and of the weight and bias as [2, C]."""
-    grads = inputs[0].new_empty(inputs[0].shape), inputs[1].new_empty(inputs[1].shape)
-    kernels.norm_relu_backward(*dense(*inputs), eps, pool, own_moments, grad.contiguous(), *grads)
-    return grads
+    grad_x, affine = inputs[0].new_empty(inputs[0].shape), inputs[1].new_empty(inputs[1].shape)
+    given = (_sequences(inputs[0]), *dense(*inputs[1:]), eps, pool, own_moments)
+    kernels.norm_relu_backward(*given, _sequences(grad), _sequences(grad_x), affine)
+    return grad_x, affine
 
 
 def _relu_and_pool(rows: Tensor, like: Tensor, pool: int) -> Tensor:
     """In plain torch, from `like`'s normalised rows. Pooling takes a channels-last image."""
-    y = rows.relu().view(like.shape)
+    y = rows.relu_().view(like.shape)
     if pool == 1:
         return y
     image = y.unsqueeze(0).flatten(0, -3).unsqueeze(1).permute(0, 3, 1, 2)
@@ -67,10 +77,11 @@ class _NormReLU(torch.autograd.Function):
         eps, pool, own_moments = ctx.options
         if not backward_by_reference(grad):
             grad_x, affine = _norm_relu_backward(list(inputs), eps, pool, own_moments, grad)
-            return None, grad_x, None, affine[0], affine[1]
+            return None, grad_x, None, *affine.unbind()
 
         def plain(x: Tensor, weight: Tensor, bias: Tensor) -> list[Tensor]:
-            mean, variance = (x.mean((0, 1)), x.var((0, 1), False)) if own_moments else moments
+            rows = x.flatten(0, -2)
+            mean, variance = (rows.mean(0), rows.var(0, False)) if own_moments else moments
             return [_relu_and_pool((x - mean) * (variance + eps).rsqrt() * weight + bias, x, pool)]
 
         grads = differentiate(plain, [x, weight, bias], [grad])
@@ -81,19 +92,23 @@ def _track(norm: Any, moments: Tensor, rows: int) -> None:
     """Updates the running statistics as `BatchNorm1d` does."""
     count = norm.num_batches_tracked.add_(1)
     share = 1 / int(count) if norm.momentum is None else norm.momentum
-    norm.running_mean.lerp_(moments[0], share)
-    norm.running_var.lerp_(moments[1] * (rows / (rows - 1)), share)
+    mean, variance = moments.unbind()
+    norm.running_mean.lerp_(mean, share)
+    norm.running_var.lerp_(variance * (rows / (rows - 1)), share)
 
 
-def _kernel_serves(x: Tensor, norm: BatchNorm1d, own_moments: bool) -> bool:
+def _kernel_serves(x: Tensor, norm: BatchNorm1d, pool: int) -> bool:
     """Otherwise torch does the work, or says what is wrong."""
-    state = (norm.weight, norm.bias, norm.running_mean, norm.running_var)
     return (
         on_cpu_kernels(x)
         and x.element_size() > 2
-        and x.numel() > own_moments * x.shape[-1]
+        and x.numel() * (8 if pool > 1 else 1) >= _SMALL
+        and x.numel() > x.shape[-1]
         and norm.eps > 0
-        and all(t is None or (t.dtype == x.dtype and t.is_cpu) for t in state)
+        and all(
+            t is None or (t.dtype == x.dtype and t.is_cpu)
+            for t in (norm.weight, norm.bias, norm.running_mean, norm.running_var)
+        )
     )
 
 
@@ -114,23 +129,21 @@ def batch_norm_relu(x: Tensor, norm: BatchNorm1d, pool: int = 1) -> Tensor:
     check_floats(_OP, "x", x)
     check_floats(_OP, "x", x, (*x.shape[:-2], "T", norm.num_features))
     pool = check_count(_OP, "pool", pool, least=1)
-    rows, mean, variance = x.flatten(0, -2), norm.running_mean, norm.running_var
-    own_moments = norm.training or mean is None
-    if not _kernel_serves(x, norm, own_moments):
-        return _relu_and_pool(BatchNorm1d.forward(norm, rows), x, pool)
+    if not _kernel_serves(x, norm, pool):
+        return _relu_and_pool(BatchNorm1d.forward(norm, x.flatten(0, -2)), x, pool)
 
-    steps, width = x.shape[-2:]
+    x, (steps, width) = x.contiguous(), x.shape[-2:]
+    mean, variance = norm.running_mean, norm.running_var
+    own_moments = norm.training or mean is None
     if own_moments:
-        moments = _moments(rows.detach())
+        moments = _moments(x.detach())
         if norm.training and norm.track_running_stats:
-            _track(norm, moments, len(rows))
+            _track(norm, moments, x.numel() // width)
     else:
         moments = torch.stack([mean, variance])  # type: ignore[list-item]
     weight = x.new_ones(width) if norm.weight is None else norm.weight
     bias = x.new_zeros(width) if norm.bias is None else norm.bias
-    inputs, pool = [rows.reshape(-1, steps, width), moments, weight, bias], min(pool, steps)
+    inputs, pool = [x, moments, weight, bias], min(pool, steps)
     if has_gradient(x, weight, bias):
-        out = _NormReLU.apply((norm.eps, pool, own_moments), *inputs)
-    else:
-        out = _norm_relu(inputs, norm.eps, pool)
-    return out.view(*x.shape[:-2], -1, width)
+        return _NormReLU.apply((norm.eps, pool, own_moments), *inputs)
+    return _norm_relu(inputs, norm.eps, pool)

@@ -1,5 +1,5 @@
-// Threads own blocks of rows, fixed by the shape alone, and walk them a tile of columns at a time.
-// A block's column sums are short enough for floats, and are added up in order, as doubles.
+// Threads own blocks of rows, fixed by the shape alone, and read them in the order of memory. A
+// block's column sums are short enough for floats, and are added up in order, as doubles.
 //
 // Nothing is kept for the backward but x and its moments: recomputing y costs less than reading it.
 #include "../common/cpu_parallel.h"
@@ -7,212 +7,236 @@
 namespace fg::FG_ISA {
 namespace {
 
-// A block stays in the first-level cache, unless that would leave it few rows for its sums.
+// A block stays in the second-level cache.
 struct Blocks {
   int64_t rows, size, count;
   Blocks(int64_t rows, int64_t width)
-      : rows(rows), size(min(max<int64_t>(4096 / width, 16), kRun)), count(ceil_div(rows, size)) {}
+      : rows(rows), size(min(max<int64_t>(16384 / width, 16), 4 * kRun)), count(ceil_div(rows, size)) {}
   int64_t end(int64_t block) const { return min(rows, (block + 1) * size); }
+};
 
-  // body(tile, block, first row, last row). Two vectors leave registers for their constants.
-  template <class T, class F>
-  void each(int64_t width, F body) const {
-    constexpr int64_t kTask = 8, W = kLanes<T>;
-    parallel_for(ceil_div(count, kTask), [&](int64_t task) {
-      for (int64_t block = task * kTask; block < min(count, (task + 1) * kTask); ++block)
-        for (int64_t at = 0; at < width; at += 2 * W)
-          if (width - at > W)
-            body(Tile<T, 2>(at, min(width - at, 2 * W)), block, block * size, end(block));
-          else
-            body(Tile<T, 1>(at, width - at), block, block * size, end(block));
-    });
+template <class T>
+struct Whole {
+  FG_INLINE Vec<T> load(const T* p) const { return FG_ISA::load(p); }
+  FG_INLINE void store(T* p, Vec<T> v) const { FG_ISA::store(p, v); }
+};
+
+// body(row, n, column, lanes) for each vector of columns, in groups of n <= kGroup rows. A group
+// shares the loads of its columns' constants and sums.
+template <class T, int kGroup = 4, class F>
+FG_INLINE void for_vectors(int64_t first, int64_t last, int64_t width, F body) {
+  const int64_t whole = width / kLanes<T> * kLanes<T>;
+  const Part<T> rest{int(width - whole)};
+  const auto group = [&](int64_t row, int n) FG_LAMBDA {
+    for (int64_t c = 0; c < whole; c += kLanes<T>) body(row, n, c, Whole<T>{});
+    if (rest.n) body(row, n, whole, rest);
+  };
+  for (; first + kGroup <= last; first += kGroup) group(first, kGroup);
+  for (; kGroup > 1 && first < last; ++first) group(first, 1);
+}
+
+// Arrays with a value per column, each of whole vectors, so that they need no masks.
+template <class T>
+struct Columns {
+  int64_t stride;
+  Buffer<T> values;
+  Columns(int64_t count, int64_t width) : stride(round_up(width, 16)), values(count * stride) {}
+  T* operator[](int64_t array) const { return values + array * stride; }
+  T* zeroed(int64_t first, int64_t count) const {
+    return static_cast<T*>(__builtin_memset((*this)[first], 0, count * stride * sizeof(T)));
   }
 };
 
 // Squares are taken around each block's own mean, so data far from zero loses no digits.
 template <class T>
 void moments(const MomentsArgs& a) {
-  const int64_t width = a.width;
-  const Blocks blocks(a.rows, width);
-  const Buffer<T> partial(blocks.count * 3 * width);  // a centre, Σ d and Σ d² around it
-  const T* x = as<T>(a.x);
-  blocks.each<T>(width, [&](auto tile, int64_t block, int64_t first, int64_t last) {
-    constexpr int N = tile.kVectors;
-    Vec<T> center[N] = {}, sum[N] = {}, squares[N] = {};
-    for (int64_t i = first; i < last; ++i) {
+  const Blocks blocks(a.rows, a.width);
+  const Columns<T> partial(3 * blocks.count, a.width);  // a centre, and Σ d and Σ d² around it
+  const int64_t width = a.width, stride = partial.stride;
+  parallel_for(blocks.count, [&](int64_t block) {
+    const T* x = as<T>(a.x);
+    const int64_t first = block * blocks.size, last = blocks.end(block), w = width;
+    T *center = partial.zeroed(3 * block, 3), *sums = center + stride, *squares = sums + stride;
+    for_vectors<T>(first, last, w, [=](int64_t row, int n, int64_t c, auto lanes) FG_LAMBDA {
+      Vec<T> sum{};
       FG_UNROLL
-      for (int v = 0; v < N; ++v) center[v] += tile.load(x + i * width, v);
-    }
-    FG_UNROLL
-    for (int v = 0; v < N; ++v) center[v] /= T(last - first);
-    for (int64_t i = first; i < last; ++i) {
+      for (int r = 0; r < n; ++r) sum += lanes.load(x + (row + r) * w + c);
+      store(center + c, load(center + c) + sum);
+    });
+    for (int64_t c = 0; c < w; c += kLanes<T>) store(center + c, load(center + c) / T(last - first));
+    for_vectors<T>(first, last, w, [=](int64_t row, int n, int64_t c, auto lanes) FG_LAMBDA {
+      Vec<T> sum{}, square{};
       FG_UNROLL
-      for (int v = 0; v < N; ++v) {
-        const Vec<T> d = tile.load(x + i * width, v) - center[v];
-        sum[v] += d, squares[v] = fma(d, d, squares[v]);
+      for (int r = 0; r < n; ++r) {
+        const Vec<T> d = lanes.load(x + (row + r) * w + c) - load(center + c);
+        sum += d, square = fma(d, d, square);
       }
-    }
-    T* out = partial + block * 3 * width;
-    FG_UNROLL
-    for (int v = 0; v < N; ++v) {
-      tile.store(out, v, center[v]), tile.store(out + width, v, sum[v]);
-      tile.store(out + 2 * width, v, squares[v]);
-    }
+      store(sums + c, load(sums + c) + sum), store(squares + c, load(squares + c) + square);
+    });
   });
 
   const Buffer<double> mean(2 * width);
   double* squares = mean + width;
   __builtin_memset(mean, 0, 2 * width * sizeof(double));
   for (int64_t block = 0; block < blocks.count; ++block) {
-    const T* p = partial + block * 3 * width;
+    const T* p = partial[3 * block];
     const double share = double(blocks.end(block) - block * blocks.size) / a.rows;
-    for (int64_t c = 0; c < width; ++c) mean[c] += share * p[c] + p[width + c] * (1.0 / a.rows);
+    for (int64_t c = 0; c < width; ++c) mean[c] += share * p[c] + p[stride + c] * (1.0 / a.rows);
   }
   for (int64_t block = 0; block < blocks.count; ++block) {
-    const T* p = partial + block * 3 * width;
+    const T* p = partial[3 * block];
     const double n = blocks.end(block) - block * blocks.size;
     for (int64_t c = 0; c < width; ++c) {
       const double shift = p[c] - mean[c];
-      squares[c] += p[2 * width + c] + shift * (2 * p[width + c] + n * shift);
+      squares[c] += p[2 * stride + c] + shift * (2 * p[stride + c] + n * shift);
     }
   }
   for (int64_t c = 0; c < width; ++c)
     as<T>(a.moments)[c] = mean[c], as<T>(a.moments)[width + c] = max(0.0, squares[c] / a.rows);
 }
 
-// The inputs with their types, and the walk over runs that all three passes share.
 template <class T>
+double inverse_deviation(const NormInputs& in, int64_t c) {
+  return 1 / __builtin_sqrt(as<T>(in.moments)[in.width + c] + in.eps);
+}
+
+// A vector of columns in one run: its largest y before the ReLU, and where that came from.
+template <class T>
+struct Winner {
+  using V = Vec<T>;
+  V y, centered;  // x - mean
+  Vec<Int<T>> step;
+  int64_t run, at, steps;  // `at` is the offset of the first step in x
+  FG_INLINE V passed(V value) const { return y <= 0 ? V{} : value; }
+};
+
+// The walk that all three passes share. Without kPooled, every run has one step.
+template <class T, bool kPooled>
 struct Runs : NormInputs {
   using V = Vec<T>;
+  static constexpr int kGroup = kPooled ? 1 : 4;
   const Blocks blocks{sequences * runs, width * pool};
-  const Buffer<T> scale{width};
+  const Columns<T> constants{3, width};  // the mean, the scale and the bias
 
   explicit Runs(const NormInputs& in) : NormInputs(in) {
-    for (int64_t c = 0; c < width; ++c) scale[c] = as<T>(weight)[c] * inverse_deviation(c);
-  }
-  double inverse_deviation(int64_t c) const {
-    return 1 / __builtin_sqrt(as<T>(moments)[width + c] + eps);
-  }
-
-  struct Winner {
-    V y, centered;  // before the ReLU; x - mean
-    Vec<Int<T>> step;
-    FG_INLINE V passed(V value) const { return y <= 0 ? V{} : value; }
-  };
-
-  // visit(run, its first row of x, its steps, v, winner) for the runs [first, last).
-  template <class Tile, class F>
-  FG_INLINE void walk(const Tile tile, int64_t first, int64_t last, F visit) const {
-    constexpr int N = Tile::kVectors;
-    V mean[N], factor[N], shift[N];
-    FG_UNROLL
-    for (int v = 0; v < N; ++v) {
-      mean[v] = tile.load(as<T>(moments), v), factor[v] = tile.load(scale + 0, v);
-      shift[v] = tile.load(as<T>(bias), v);
+    constants.zeroed(0, 3);
+    for (int64_t c = 0; c < width; ++c) {
+      constants[0][c] = as<T>(moments)[c], constants[2][c] = as<T>(bias)[c];
+      constants[1][c] = as<T>(weight)[c] * inverse_deviation<T>(in, c);
     }
-    const T* in = as<T>(x);
-    const int64_t w = width, length = steps, most = pool;
-    const auto one_run = [&](int64_t run, int64_t row, int64_t n) FG_LAMBDA {
-      FG_UNROLL
-      for (int v = 0; v < N; ++v) {
-        const V start = tile.load(in + row * w, v) - mean[v];
-        Winner best{fma(start, factor[v], shift[v]), start, {}};
-        for (int64_t s = 1; s < n; ++s) {
-          const V centered = tile.load(in + (row + s) * w, v) - mean[v];
-          const V y = fma(centered, factor[v], shift[v]);
-          const auto wins = (y > best.y) | (y != y);
-          best = {wins ? y : best.y, wins ? centered : best.centered,
-                  wins ? splat(Int<T>(s)) : best.step};
-        }
-        visit(run, row, n, v, best);
+  }
+
+  // visit(the winners of a group of runs, their number, column, lanes).
+  template <class F>
+  FG_INLINE void walk(int64_t block, F visit) const {
+    const T *in = as<T>(x), *means = constants[0], *scales = constants[1], *shifts = constants[2];
+    const int64_t w = width, first = block * blocks.size, length = steps, most = pool;
+    int64_t step = first % runs * most, row = first / runs * length + step, size = 0;
+    for_vectors<T, kGroup>(first, blocks.end(block), w, [&](int64_t run, int n, int64_t c, auto lanes) FG_LAMBDA {
+      if (kPooled && c == 0) {  // on to the next run
+        row += size, step = step + size == length ? 0 : step + size;
+        size = min(most, length - step);
       }
-    };
-    if (most == 1) {
-      for (int64_t run = first; run < last; ++run) one_run(run, run, 1);
-      return;
-    }
-    int64_t step = first % runs * most, row = first / runs * length + step;
-    for (int64_t run = first; run < last; ++run) {
-      const int64_t n = min(most, length - step);
-      one_run(run, row, n);
-      row += n, step = step + n == length ? 0 : step + n;
-    }
+      const V mean = load(means + c), scale = load(scales + c), shift = load(shifts + c);
+      Winner<T> best[kGroup];
+      FG_UNROLL
+      for (int r = 0; r < n; ++r) {
+        const int64_t at = (kPooled ? row : run + r) * w + c;
+        const V start = lanes.load(in + at) - mean;
+        Winner<T>& b = best[r] = {fma(start, scale, shift), start, Vec<Int<T>>{}, run + r, at, kPooled ? size : 1};
+        for (int64_t s = 1; s < b.steps; ++s) {
+          const V centered = lanes.load(in + at + s * w) - mean, y = fma(centered, scale, shift);
+          const auto wins = (y > b.y) | (y != y);
+          b.y = wins ? y : b.y, b.centered = wins ? centered : b.centered;
+          b.step = wins ? splat(Int<T>(s)) : b.step;
+        }
+      }
+      visit(best, n, c, lanes);
+    });
   }
 };
 
-template <class T>
-void forward(const NormArgs& a) {
-  const Runs<T> r(a.in);
-  r.blocks.template each<T>(r.width, [&](auto tile, int64_t, int64_t first, int64_t last) {
-    r.walk(
-        tile, first, last,
-        [tile, out = as<T>(a.out), width = r.width](int64_t run, int64_t, int64_t, int v, auto best)
-            FG_LAMBDA { tile.store(out + run * width, v, best.passed(best.y)); });
+template <class T, bool kPooled>
+void compute(const NormArgs& a) {
+  const Runs<T, kPooled> runs(a.in);
+  parallel_for(runs.blocks.count, [&](int64_t block) {
+    T* out = as<T>(a.out);
+    const int64_t w = runs.width;
+    runs.walk(block, [=](const Winner<T>* best, int n, int64_t c, auto lanes) FG_LAMBDA {
+      FG_UNROLL
+      for (int r = 0; r < n; ++r) lanes.store(out + best[r].run * w + c, best[r].passed(best[r].y));
+    });
   });
 }
 
 // With g the gradient before the ReLU and d = x - mean:
 //   grad_x = scale (g - mean(g) - d mean(g d) / (variance + eps)).
-template <class T>
-void backward(const NormBackwardArgs& a) {
+template <class T, bool kPooled>
+void compute(const NormBackwardArgs& a) {
   using V = Vec<T>;
-  const Runs<T> r(a.in);
-  const int64_t width = r.width;
-  const T *x = as<T>(r.x), *grad_out = as<T>(a.grad_out);
-  const Buffer<T> partial(r.blocks.count * 2 * width);  // Σ g d and Σ g
-  r.blocks.template each<T>(width, [&](auto tile, int64_t block, int64_t first, int64_t last) {
-    constexpr int N = tile.kVectors;
-    V along[N] = {}, sum[N] = {};
-    r.walk(tile, first, last, [&](int64_t run, int64_t, int64_t, int v, auto best) FG_LAMBDA {
-      const V g = best.passed(tile.load(grad_out + run * width, v));
-      along[v] = fma(g, best.centered, along[v]), sum[v] += g;
+  const Runs<T, kPooled> runs(a.in);
+  const int64_t w = runs.width, count = runs.blocks.count;
+  const Columns<T> partial(2 * count, w), terms(2, w);
+  parallel_for(count, [&](int64_t block) {
+    T *alongs = partial.zeroed(2 * block, 2), *sums = partial[2 * block + 1];  // Σ g d and Σ g
+    const T* grad_out = as<T>(a.grad_out);
+    runs.walk(block, [=](const Winner<T>* best, int n, int64_t c, auto lanes) FG_LAMBDA {
+      V along{}, sum{};
+      FG_UNROLL
+      for (int r = 0; r < n; ++r) {
+        const V g = best[r].passed(lanes.load(grad_out + best[r].run * w + c));
+        along = fma(g, best[r].centered, along), sum += g;
+      }
+      store(alongs + c, load(alongs + c) + along), store(sums + c, load(sums + c) + sum);
     });
-    FG_UNROLL
-    for (int v = 0; v < N; ++v) {
-      tile.store(partial + block * 2 * width, v, along[v]);
-      tile.store(partial + (block * 2 + 1) * width, v, sum[v]);
-    }
   });
 
-  const Buffer<double> total(2 * width);
-  __builtin_memset(total, 0, 2 * width * sizeof(double));
-  for (int64_t block = 0; block < r.blocks.count; ++block)
-    for (int64_t c = 0; c < 2 * width; ++c) total[c] += partial[block * 2 * width + c];
-  const Buffer<T> slopes(width), offsets(width);
-  for (int64_t c = 0; c < width; ++c) {
-    const double inverse = r.inverse_deviation(c), rows = r.sequences * r.steps;
-    as<T>(a.grad_affine)[c] = total[c] * inverse;
-    as<T>(a.grad_affine)[width + c] = total[width + c];
-    slopes[c] = total[c] * inverse * inverse / rows, offsets[c] = total[width + c] / rows;
+  const Columns<double> total(2, w);
+  double *along = total.zeroed(0, 2), *sum = total[1];
+  for (int64_t block = 0; block < count; ++block)
+    for (int64_t c = 0; c < w; ++c)
+      along[c] += partial[2 * block][c], sum[c] += partial[2 * block + 1][c];
+  T *slopes = terms.zeroed(0, 2), *offsets = terms[1];
+  for (int64_t c = 0; c < w; ++c) {
+    const double inverse = inverse_deviation<T>(runs, c), rows = runs.sequences * runs.steps;
+    as<T>(a.grad_affine)[c] = along[c] * inverse, as<T>(a.grad_affine)[w + c] = sum[c];
+    slopes[c] = along[c] * inverse * inverse / rows, offsets[c] = sum[c] / rows;
   }
 
-  r.blocks.template each<T>(width, [&](auto tile, int64_t, int64_t first, int64_t last) {
-    constexpr int N = tile.kVectors;
-    V mean[N], scale[N], slope[N], offset[N];
-    FG_UNROLL
-    for (int v = 0; v < N; ++v) {
-      mean[v] = tile.load(as<T>(r.moments), v), scale[v] = tile.load(r.scale + 0, v);
-      slope[v] = tile.load(slopes + 0, v), offset[v] = tile.load(offsets + 0, v);
-    }
-    r.walk(tile, first, last,
-           [&, x, grad_out, width, own = a.own_moments, grad_x = as<T>(a.grad_x)](
-               int64_t run, int64_t row, int64_t n, int v, auto best) FG_LAMBDA {
-             const V won = best.passed(tile.load(grad_out + run * width, v));
-             for (int64_t s = 0, at = row * width; s < n; ++s, at += width) {
-               V g = best.step == Int<T>(s) ? won : V{};
-               if (own) g -= fma(tile.load(x + at, v) - mean[v], slope[v], offset[v]);
-               tile.store(grad_x + at, v, g * scale[v]);
-             }
-           });
+  parallel_for(count, [&](int64_t block) {
+    const T *x = as<T>(runs.x), *grad_out = as<T>(a.grad_out);
+    const T *means = runs.constants[0], *scales = runs.constants[1];
+    T* grad_x = as<T>(a.grad_x);
+    const bool own = a.own_moments;
+    runs.walk(block, [=](const Winner<T>* best, int n, int64_t c, auto lanes) FG_LAMBDA {
+      const V mean = load(means + c), scale = load(scales + c);
+      const V slope = load(slopes + c), offset = load(offsets + c);
+      FG_UNROLL
+      for (int r = 0; r < n; ++r) {
+        const Winner<T>& b = best[r];
+        const V won = b.passed(lanes.load(grad_out + b.run * w + c));
+        for (int64_t s = 0, at = b.at; s < b.steps; ++s, at += w) {
+          V g = b.step == Int<T>(s) ? won : V{};
+          if (own) g -= fma(kPooled ? lanes.load(x + at) - mean : b.centered, slope, offset);
+          lanes.store(grad_x + at, g * scale);
+        }
+      }
+    });
   });
+}
+
+template <class Args>
+void dispatch(const Args& a) {
+  if (a.in.dtype == Dtype::F64)
+    a.in.pool > 1 ? compute<double, true>(a) : compute<double, false>(a);
+  else
+    a.in.pool > 1 ? compute<float, true>(a) : compute<float, false>(a);
 }
 
 }  // namespace
 
 void run(const MomentsArgs& a) { a.dtype == Dtype::F64 ? moments<double>(a) : moments<float>(a); }
-void run(const NormArgs& a) { a.in.dtype == Dtype::F64 ? forward<double>(a) : forward<float>(a); }
-void run(const NormBackwardArgs& a) {
-  a.in.dtype == Dtype::F64 ? backward<double>(a) : backward<float>(a);
-}
+void run(const NormArgs& a) { dispatch(a); }
+void run(const NormBackwardArgs& a) { dispatch(a); }
 
 }  // namespace fg::FG_ISA

@@ -45,6 +45,7 @@ def everything():
         fg.gatv2_attention(values, values, att, graph),
         dense(x),
         fg.batch_norm_relu(x, torch.nn.BatchNorm1d(20), 3),
+        fg.batch_norm_relu(x.repeat(1, 5), torch.nn.BatchNorm1d(100)),
     ]
     leaves = [x, weight, values, scores, att, *dense.parameters()]
     grads = torch.autograd.grad(outputs, leaves, [y.detach() for y in outputs])

@@ -13,6 +13,11 @@ from tests.compare import assert_close
 pytestmark = pytest.mark.usefixtures("unwritten_is_nan")
 
 
+@pytest.fixture(autouse=True)
+def nothing_is_small(monkeypatch):
+    monkeypatch.setattr("fastgraph.norm._SMALL", 0)
+
+
 def by_torch(x, norm, pool):
     y = norm(x.flatten(0, -2)).relu().view(x.shape)
     pooled = functional.max_pool1d(y.reshape(-1, *x.shape[-2:]).mT, pool, ceil_mode=True).mT
