@@ -62,11 +62,11 @@ class Options:
     resample: Hertz = None
     """The rate to work at. Default: the lowest in the data."""
     window: Count = None
-    """Samples per window. Default: the recipe's choice for this data."""
+    """Samples per window. Default: about a third of a second."""
     stride: Count = None
     """Samples between training windows. Default: half a window."""
     rpm: Number = None
-    """Shaft speed, for printing the turns per window."""
+    """Shaft speed. A slow shaft gets a longer window."""
     healthy: Names = ()
     """The labels that mean no fault, for counting false alarms. Default: healthy, normal, ..."""
     predict_condition: bool = False
