@@ -225,17 +225,17 @@ int thread_count() {
   return int(count);
 }
 
-void run_workers(int workers, void (*work)(void*), void* context) {
+void run_workers(int workers, void (*work)(void*, int), void* context) {
   struct Job {
-    void (*work)(void*);
+    void (*work)(void*, int);
     void* context;
     std::atomic<bool> failed{false};
     std::exception_ptr error;
   } job{work, context};
-  const auto guarded = [](int64_t, int64_t, void* address) {
+  const auto guarded = [](int64_t index, int64_t, void* address) {
     Job& job = *static_cast<Job*>(address);
     try {
-      job.work(job.context);
+      job.work(job.context, int(index));
     } catch (...) {
       if (!job.failed.exchange(true)) job.error = std::current_exception();
     }

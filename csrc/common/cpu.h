@@ -14,9 +14,9 @@
 
 namespace fg {
 
-// The number of torch's threads, and `work(context)` run on that many of them at most.
+// The number of torch's threads, and `work(context, index)` run on that many of them at most.
 int thread_count();
-void run_workers(int workers, void (*work)(void*), void* context);
+void run_workers(int workers, void (*work)(void*, int), void* context);
 
 // 64-byte aligned scratch. Throws std::bad_alloc.
 void* allocate(size_t bytes);

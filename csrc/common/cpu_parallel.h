@@ -31,22 +31,39 @@ class Buffer {
   int64_t capacity_ = 0;
 };
 
-// Task numbers, handed out as threads come for them: torch's own split is static.
+// A worker's task numbers: its own stretch, and then what is left of the others'. So it mostly gets
+// the rows that it had in the last kernel, or in torch's, and finds them in its own cache.
 struct Tasks {
-  int64_t count, taken = 0;
+  struct alignas(64) Stretch {
+    int64_t taken, end;
+  };
+  Stretch* stretches;
+  int workers, at, left;
+
   bool next(int64_t& task) {
-    return (task = __atomic_fetch_add(&taken, 1, __ATOMIC_RELAXED)) < count;
+    for (; left; --left, at = (at + 1) % workers) {
+      task = __atomic_fetch_add(&stretches[at].taken, 1, __ATOMIC_RELAXED);
+      if (task < stretches[at].end) return true;
+    }
+    return false;
   }
 };
 
 // Runs worker(tasks) on each thread. It sets up its scratch, then takes tasks until none are left.
 template <class F>
 void parallel(int64_t count, F worker) {
-  Tasks tasks{count};
-  auto work = [&] { worker(tasks); };
+  constexpr int kMost = 64;  // stretches; further workers share them
   const int workers = count > 1 ? min<int64_t>(count, thread_count()) : 1;
-  if (workers == 1) return work();
-  run_workers(workers, [](void* f) { (*static_cast<decltype(work)*>(f))(); }, &work);
+  const int parts = min(workers, kMost);
+  Tasks::Stretch stretches[kMost];
+  for (int p = 0; p < parts; ++p) stretches[p] = {count * p / parts, count * (p + 1) / parts};
+  auto work = [&](int index) {
+    Tasks tasks{stretches, parts, index * parts / workers, parts};
+    worker(tasks);
+  };
+  if (workers == 1) return work(0);
+  run_workers(
+      workers, [](void* f, int index) { (*static_cast<decltype(work)*>(f))(index); }, &work);
 }
 
 template <class F>

@@ -268,6 +268,7 @@ void for_pieces(int64_t n, Count pieces, F body) {
   parallel(starts[n], [&](Tasks& tasks) {
     State state;
     for (int64_t task, s = 0; tasks.next(task);) {
+      if (task < starts[s]) s = 0;
       while (starts[s + 1] <= task) ++s;
       body(state, s, task - starts[s]);
     }

@@ -40,6 +40,7 @@ def everything():
         fg.topk_neighbors(x, 5, "dot").score,
         fg.topk_neighbors(x[:, :2], 5, "euclidean").score,
         fg.topk_neighbors(x[:1100].repeat(1, 4), 2, "euclidean").score,
+        fg.topk_neighbors(x, 5, batch=torch.arange(6000).sqrt().long()).score,
         fg.chebyshev_basis(x, graph, 3, edge_weight=weight),
         fg.gat_attention(values, scores, scores, graph, dropout=0.3, self_loops=True),
         fg.gatv2_attention(values, values, att, graph),
