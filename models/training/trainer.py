@@ -131,5 +131,9 @@ def _optimizer(network: torch.nn.Module, recipe: Recipe) -> torch.optim.Optimize
 
 
 def best_epoch(history: list[dict[str, Any]]) -> dict[str, Any]:
-    """The highest macro recall on validation data, and among equals the lowest loss."""
-    return max(history, key=lambda row: (row["validation"]["recall"], -row["validation"]["loss"]))
+    """The highest macro recall on validation data, and among equals the latest.
+
+    Clean validation data is soon flawless, while training goes on teaching the network to stand
+    noise and change. Its loss would not show that either.
+    """
+    return max(reversed(history), key=lambda row: row["validation"]["recall"])
