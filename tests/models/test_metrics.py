@@ -57,8 +57,8 @@ def test_flawless_validation_does_not_give_certainty():
     assert confidence == pytest.approx(19 / 20, abs=1e-3)
 
 
-def test_the_epoch_is_chosen_by_recall_then_loss():
-    rows = [{"validation": {"recall": r, "loss": x}} for r, x in [(1, 0.3), (1, 0.2), (0.9, 0.1)]]
+def test_the_epoch_is_the_last_with_the_best_recall():
+    rows = [{"validation": {"recall": r, "loss": x}} for r, x in [(1, 0.2), (1, 0.3), (0.9, 0.1)]]
     assert best_epoch(rows) is rows[1]
 
 
