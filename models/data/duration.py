@@ -13,10 +13,13 @@ TURNS = 3
 WITHOUT_A_RATE = 4096
 
 
-def choose_window(recordings: list[Recording], rate: float | None) -> tuple[int, list[str]]:
+def choose_window(
+    recordings: list[Recording], rate: float | None, folds: int = 0
+) -> tuple[int, list[str]]:
     """A power of two, in samples at `rate`, and a note if short recordings limited it.
 
     Every recording must hold a window, and each class's usual recording enough to cut by time.
+    For cross-validation, each class must also have a window for each of the `folds`.
     """
 
     def length(recording: Recording) -> int:
@@ -34,9 +37,9 @@ def choose_window(recordings: list[Recording], rate: float | None) -> tuple[int,
     usual = {name: median_low(members) for name, members in lengths.items()}
 
     def room(recording: Recording) -> int:
-        own = length(recording)
-        is_usual = own == usual[recording.source.fault, recording.source.severity]
-        return own // MIN_WINDOWS_TO_CUT if is_usual else own
+        own, name = length(recording), (recording.source.fault, recording.source.severity)
+        pieces = max(MIN_WINDOWS_TO_CUT, math.ceil(folds / (len(lengths[name]) // 2 + 1)))
+        return own // pieces if own == usual[name] else own
 
     tightest = min(recordings, key=room)
     window = min(wanted, 2 ** (max(room(tightest), PAPER_WINDOW).bit_length() - 1))

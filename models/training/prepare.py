@@ -87,7 +87,8 @@ def prepare(options: Options, recipe: Recipe, data: Data | None = None) -> Prepa
     layout, recordings, notes = (data or read_data(options)).for_run(options)
     window = options.window or recipe.window
     if window is None:
-        window, limits = choose_window(recordings, working_rate(recordings, options.resample))
+        rate, folds = working_rate(recordings, options.resample), options.fold[1:]
+        window, limits = choose_window(recordings, rate, *folds)
         notes += limits
     preprocessing = plan_preprocessing(recordings, window, options.resample, options.sample_rate)
     for recording in recordings:

@@ -7,6 +7,7 @@ from scipy.signal import lfilter
 from scipy.special import softmax
 
 from models.data.duration import choose_window
+from models.data.splits import split_recordings
 from models.diagnosis.calibration import DOUBTS, fit_doubt, join_opinions
 from models.networks.rhythm import Rhythm, envelope_lines
 from models.networks.spectrogram import STRETCH, Spectrogram
@@ -45,6 +46,16 @@ def test_short_recordings_limit_the_window_and_are_named():
     assert choose_window([long, long, at(12_000, 5000)], 12_000) == (4096, [])
     assert choose_window([long, at(48_000, 48_000, "b")], 12_000)[0] == 2048
     assert choose_window([at(12_000, 1100)], 12_000)[0] == 1024
+
+
+@pytest.mark.parametrize("sizes", [[24_000], [24_000, 4100], [24_000] * 3])
+def test_the_window_leaves_every_class_one_for_each_fold(sizes):
+    found = [recording(f, size, seed) for f in "ab" for seed, size in enumerate(sizes)]
+    window = choose_window(found, 12_000, folds=10)[0]
+    assert window >= (4096 if len(sizes) == 3 else 1024)
+    for fold in range(10):
+        split = split_recordings(found, None, window=window, fold=(fold, 10))
+        assert {segment.recording.source.fault for segment in split.test} == {"a", "b"}
 
 
 def impacts(period, angle, seed=0):
