@@ -16,7 +16,7 @@ WITHOUT_A_RATE = 4096
 def choose_window(
     recordings: list[Recording], rate: float | None, folds: int = 0
 ) -> tuple[int, list[str]]:
-    """A power of two, in samples at `rate`, and a note if short recordings limited it.
+    """A power of two, in samples at `rate`, and a note if it is shorter than it should be.
 
     Every recording must hold a window, and each class's usual recording enough to cut by time.
     For cross-validation, each class must also have a window for each of the `folds`.
@@ -43,6 +43,11 @@ def choose_window(
 
     tightest = min(recordings, key=room)
     window = min(wanted, 2 ** (max(room(tightest), PAPER_WINDOW).bit_length() - 1))
+    if rate and window == MAX_WINDOW and window < rate * seconds / TURNS:
+        return window, [
+            f"the longest window, {window} samples, is less than a turn of a shaft at "
+            f"{60 * TURNS / seconds:g} rpm; --resample {window / seconds:.0f} would fit {TURNS}"
+        ]
     if window == wanted:
         return window, []
     return window, [

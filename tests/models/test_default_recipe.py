@@ -29,13 +29,18 @@ def at(rate, samples, fault="a", rpm=None):
         (12_000, 1800, 4096),
         (12_000, 120, 16_384),
         (50_000, None, 16_384),
-        (1e6, None, 32_768),
+        (200_000, None, 32_768),
         (1000, None, 1024),
         (None, None, 4096),
     ],
 )
 def test_the_window_is_a_time(rate, rpm, window):
     assert choose_window([at(rate, 200_000, rpm=rpm)], rate) == (window, [])
+
+
+def test_a_window_of_less_than_a_turn_is_noted():
+    window, (note,) = choose_window([at(50_000, 200_000, rpm=60)], 50_000)
+    assert window == 32_768 and "at 60 rpm; --resample 10923" in note
 
 
 def test_short_recordings_limit_the_window_and_are_named():
