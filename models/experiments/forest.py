@@ -40,9 +40,13 @@ class Forest:
                 windows = sliding_window_view(segment.signal, self.preprocessing.window)
                 spectra.append(_spectra(windows[:: data.stride]))
                 classes += [number] * len(spectra[-1])
+        inputs = np.concatenate(spectra)
+        # To scikit-learn, values within 1e-7 are equal: all of them, for displacement in metres.
+        self.gain = max(1.0, 1 / float(inputs.max()))
+        inputs *= self.gain
         self.trees = RandomForestClassifier(
             TREES, class_weight="balanced", random_state=seed, n_jobs=torch.get_num_threads()
-        ).fit(np.concatenate(spectra), classes)
+        ).fit(inputs, classes)
         self.trees.n_jobs = 1  # threads would add up the votes in any order
         self.seconds = time.perf_counter() - started
 
@@ -56,7 +60,7 @@ class Forest:
             for batch in in_order(signals, self.preprocessing.window, 1, _BATCH):
                 if snr_db is not None:
                     batch.windows = add_noise(batch.windows, snr_db, self.preprocessing.band, rng)
-                spectra = _spectra(batch.windows)
+                spectra = _spectra(batch.windows) * self.gain
                 votes = self.trees.predict_proba(spectra)
                 nothing = votes[:, :0]
                 yield Scored(votes, batch.owners, spectra if features else nothing, nothing)

@@ -21,8 +21,12 @@ from models.experiments.flags import EXPERIMENTS, Flags
 from models.experiments.plan import Plan, make_plan
 from models.experiments.results import Outcome, Results
 from models.networks import NETWORKS
+from models.networks.recipe import MTAGCN_RECIPES
 from models.reports.experiment_text import as_csv
 from models.training import run as training
+from models.training.finish import score_test
+from models.training.options import Options
+from models.training.prepare import prepare
 from models.training.trainer import Trainer
 from tests.models.samples import HEALTHY, INNER, OUTER, QUICK, ROOT, command, start, write_rig
 
@@ -93,6 +97,13 @@ def test_a_comparison(compared, rig):
     assert {row["windows"] for row in rows(compared / "mtagcn-comparison.runs.csv")} == {"45"}
     assert "same recording, later" in (compared / "mtagcn-comparison.md").read_text("utf-8")
     assert load_model(compared / "runs/mtcnn-seed1").name == "mtcnn"
+
+
+def test_the_forest_reads_signals_in_tiny_units(rig):
+    data = prepare(Options(data=str(rig), window=256), MTAGCN_RECIPES["default"])
+    for recording in data.recordings:
+        recording.replace_signal(recording.signal * 1e-11)
+    assert score_test(forest.Forest(data, 0), data.split)["test"]["joint"]["accuracy"] > 0.9
 
 
 def test_the_page_stands_alone_and_holds_labels_as_text(compared):
