@@ -85,7 +85,7 @@ def learn_labels(
 ) -> Labels:
     """The classes of the training recordings."""
     graded = {source.fault for source in sources if source.severity}
-    classes = set()
+    classes, ungraded = set(), []
     for source in sources:
         row = {task: getattr(source, task) for task in tasks}
         if row.get("condition") == "":
@@ -94,6 +94,14 @@ def learn_labels(
             row["severity"] = NO_SEVERITY
         if all(row.values()):
             classes.add(tuple(row.values()))
+        elif "condition" in row:
+            ungraded.append(source)
+    taught = {(labels[0], labels[-1]) for labels in classes}
+    if lone := [s.path for s in ungraded if (s.fault, s.condition) not in taught]:
+        raise InputError(
+            f"{listing(lone, 3)}: --predict-condition needs a severity here, as no other "
+            "recording of that fault has one at that condition"
+        )
     if not 2 <= len(classes) <= MAX_CLASSES:
         found = listing(sorted(" / ".join(labels) for labels in classes), 3)
         raise InputError(f"training needs 2 to {MAX_CLASSES} classes, and the data has: {found}")

@@ -169,6 +169,13 @@ def test_an_old_run_is_never_overwritten(run, flags, tmp_path, capsys):
     assert files(out) == files(run)
 
 
+def test_a_recording_that_fits_no_class_is_named(tmp_path, capsys):
+    manifest = write_rig(tmp_path / "rig")
+    manifest.write_text(manifest.read_text("utf-8").replace("severe,2", ",2", 1), "utf-8")
+    assert command("train", "--data", manifest, "--predict-condition", "--out", tmp_path / "a") == 1
+    assert "inner2.wav: --predict-condition needs a severity" in capsys.readouterr().err
+
+
 def test_a_run_has_one_writer(flags, tmp_path, capsys):
     with FileLock(tmp_path / ".lock"):
         assert command("train", *flags, "--out", tmp_path, "--resume") == 1
