@@ -118,7 +118,13 @@ def _restore(trainer: Trainer, run: Path | None, team: Team) -> list[dict[str, A
     header, tensors = saved
     if header["fingerprint"] != trainer.data.fingerprint:
         raise InputError("the data has changed since this run began; start a new run")
-    trainer.restore(tensors)
+    another = InputError("this run was begun with another release's recipe; start a new run")
+    if header.get("epochs", trainer.epochs) != trainer.epochs:
+        raise another
+    try:
+        trainer.restore(tensors)
+    except RuntimeError as error:  # the weights are those of another network
+        raise another from error
     return header["history"]
 
 
@@ -145,7 +151,7 @@ def _run_epochs(
                 trainer.model.epoch = epoch
                 save_model(trainer.model, run)
             header = {"fingerprint": trainer.data.fingerprint, "history": history}
-            write_tensors(run / STATE, header, trainer.state())
+            write_tensors(run / STATE, header | {"epochs": trainer.epochs}, trainer.state())
             terminal.show_epoch(history[-1], trainer.epochs)
 
 

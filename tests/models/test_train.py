@@ -15,6 +15,7 @@ from scipy.io import wavfile
 
 from models.diagnosis import load_model
 from models.networks.chebyat import ChebyAT
+from models.networks.mtagcn import MTAGCN
 from models.training.trainer import Trainer
 from tests.models.samples import HEALTHY, QUICK, RATE, command, start, vibration, write_rig
 
@@ -111,6 +112,18 @@ def test_resuming_after_a_kill_changes_nothing(run, flags, tmp_path, monkeypatch
     (tmp_path / f".{name}.partial").write_bytes(b"what a kill leaves")
     assert command("train", *flags, "--out", tmp_path, "--resume") == 0
     assert_same_result(tmp_path, run)
+
+
+def test_a_run_is_not_resumed_under_a_changed_recipe(rig, tmp_path, monkeypatch, capsys):
+    fail_on_write(monkeypatch, "resume.safetensors", 2, Killed())
+    with pytest.raises(Killed):
+        command("train", "--data", rig, *QUICK, "--out", tmp_path)
+    recipe, before = MTAGCN.recipes["default"], files(tmp_path)
+    for changes in ({"settings": {}}, {"budget": 0}):
+        monkeypatch.setitem(MTAGCN.recipes, "default", replace(recipe, **changes))
+        assert command("train", "--out", tmp_path, "--resume") == 1
+        assert "another release's recipe" in capsys.readouterr().err
+    assert files(tmp_path) == before
 
 
 def test_a_full_disk_leaves_the_last_checkpoint(run, rig, tmp_path, monkeypatch, capsys):
