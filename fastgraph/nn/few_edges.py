@@ -113,6 +113,7 @@ def few_edges(op: str, x: Any, edges: Any, reverse: bool, sums: bool) -> FewEdge
         and x.dtype in (torch.float32, torch.float64)
         and x.layout == torch.strided
         and not torch.is_autocast_enabled("cpu")
+        and torch._C._len_torch_dispatch_stack() == 0  # a tracer has no values to read or keep
     ):
         return None
     nodes, width = x.shape

@@ -2,6 +2,8 @@
 
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import Linear
 
 import fastgraph as fg
@@ -81,3 +83,13 @@ def test_the_thread_count_changes_no_bit(name):
     finally:
         torch.set_num_threads(count)
     assert all(map(torch.equal, *found))
+
+
+def test_tracing_works_and_leaves_the_graph_usable(name):
+    layer, x, edge_index = LAYERS[name](4), torch.randn(9, 4), torch.randint(9, (2, 20))
+    graph, want = fg.Graph(edge_index, num_nodes=9), layer(x, edge_index)
+    with FakeTensorMode(allow_non_fake_inputs=True) as mode:
+        assert layer(mode.from_tensor(x), graph).shape == want.shape
+    assert_close(layer(x, graph), want)
+    traced = make_fx(lambda x, edges: layer(x, edges))(x, edge_index.flip(0))
+    assert_close(traced(x, edge_index), want)
