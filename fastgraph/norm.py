@@ -91,6 +91,8 @@ class _NormReLU(torch.autograd.Function):
 def _track(norm: Any, moments: Tensor, rows: int) -> None:
     """Updates the running statistics as `BatchNorm1d` does."""
     count = norm.num_batches_tracked.add_(1)
+    if norm.running_mean is None:  # as test-time adaptation leaves it
+        return
     share = 1 / int(count) if norm.momentum is None else norm.momentum
     mean, variance = moments.unbind()
     norm.running_mean.lerp_(mean, share)

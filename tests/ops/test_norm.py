@@ -118,3 +118,10 @@ def test_bad_input():
     with pytest.raises(ValueError, match="more than 1 value per channel"):
         fg.batch_norm_relu(torch.ones(1, 3), norm)
     assert fg.batch_norm_relu(torch.ones(0, 3), norm.eval()).shape == (0, 3)
+
+
+def test_statistics_that_were_removed(monkeypatch):
+    monkeypatch.setattr("fastgraph.norm._SMALL", 0)
+    norm, x = torch.nn.BatchNorm1d(4), torch.randn(9, 4)
+    norm.running_mean = norm.running_var = None
+    torch.testing.assert_close(fg.batch_norm_relu(x, norm), norm(x).relu())
