@@ -11,7 +11,9 @@ namespace {
 struct Blocks {
   int64_t rows, size, count;
   Blocks(int64_t rows, int64_t width)
-      : rows(rows), size(min(max<int64_t>(16384 / width, 16), 4 * kRun)), count(ceil_div(rows, size)) {}
+      : rows(rows),
+        size(min(max<int64_t>(16384 / width, 16), 4 * kRun)),
+        count(ceil_div(rows, size)) {}
   int64_t end(int64_t block) const { return min(rows, (block + 1) * size); }
 };
 
@@ -63,7 +65,8 @@ void moments(const MomentsArgs& a) {
       for (int r = 0; r < n; ++r) sum += lanes.load(x + (row + r) * w + c);
       store(center + c, load(center + c) + sum);
     });
-    for (int64_t c = 0; c < w; c += kLanes<T>) store(center + c, load(center + c) / T(last - first));
+    for (int64_t c = 0; c < w; c += kLanes<T>)
+      store(center + c, load(center + c) / T(last - first));
     for_vectors<T>(first, last, w, [=](int64_t row, int n, int64_t c, auto lanes) FG_LAMBDA {
       Vec<T> sum{}, square{};
       FG_UNROLL
@@ -132,27 +135,30 @@ struct Runs : NormInputs {
     const T *in = as<T>(x), *means = constants[0], *scales = constants[1], *shifts = constants[2];
     const int64_t w = width, first = block * blocks.size, length = steps, most = pool;
     int64_t step = first % runs * most, row = first / runs * length + step, size = 0;
-    for_vectors<T, kGroup>(first, blocks.end(block), w, [&](int64_t run, int n, int64_t c, auto lanes) FG_LAMBDA {
-      if (kPooled && c == 0) {  // on to the next run
-        row += size, step = step + size == length ? 0 : step + size;
-        size = min(most, length - step);
-      }
-      const V mean = load(means + c), scale = load(scales + c), shift = load(shifts + c);
-      Winner<T> best[kGroup];
-      FG_UNROLL
-      for (int r = 0; r < n; ++r) {
-        const int64_t at = (kPooled ? row : run + r) * w + c;
-        const V start = lanes.load(in + at) - mean;
-        Winner<T>& b = best[r] = {fma(start, scale, shift), start, Vec<Int<T>>{}, run + r, at, kPooled ? size : 1};
-        for (int64_t s = 1; s < b.steps; ++s) {
-          const V centered = lanes.load(in + at + s * w) - mean, y = fma(centered, scale, shift);
-          const auto wins = (y > b.y) | (y != y);
-          b.y = wins ? y : b.y, b.centered = wins ? centered : b.centered;
-          b.step = wins ? splat(Int<T>(s)) : b.step;
-        }
-      }
-      visit(best, n, c, lanes);
-    });
+    for_vectors<T, kGroup>(
+        first, blocks.end(block), w, [&](int64_t run, int n, int64_t c, auto lanes) FG_LAMBDA {
+          if (kPooled && c == 0) {  // on to the next run
+            row += size, step = step + size == length ? 0 : step + size;
+            size = min(most, length - step);
+          }
+          const V mean = load(means + c), scale = load(scales + c), shift = load(shifts + c);
+          Winner<T> best[kGroup];
+          FG_UNROLL
+          for (int r = 0; r < n; ++r) {
+            const int64_t at = (kPooled ? row : run + r) * w + c;
+            const V start = lanes.load(in + at) - mean;
+            Winner<T>& b = best[r] = {fma(start, scale, shift), start, Vec<Int<T>>{}, run + r, at,
+                                      kPooled ? size : 1};
+            for (int64_t s = 1; s < b.steps; ++s) {
+              const V centered = lanes.load(in + at + s * w) - mean,
+                      y = fma(centered, scale, shift);
+              const auto wins = (y > b.y) | (y != y);
+              b.y = wins ? y : b.y, b.centered = wins ? centered : b.centered;
+              b.step = wins ? splat(Int<T>(s)) : b.step;
+            }
+          }
+          visit(best, n, c, lanes);
+        });
   }
 };
 
