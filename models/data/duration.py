@@ -11,6 +11,7 @@ PAPER_WINDOW, MAX_WINDOW = 1024, 32_768
 SECONDS = 1 / 3  # three turns of a shaft at 10 Hz, and lines 3 Hz apart in the envelope spectrum
 TURNS = 3
 WITHOUT_A_RATE = 4096
+MANY_FILES = 10  # of a class: enough to learn from, even with one window in each
 
 
 def choose_window(
@@ -18,7 +19,8 @@ def choose_window(
 ) -> tuple[int, list[str]]:
     """A power of two, in samples at `rate`, and a note if it is shorter than it should be.
 
-    Every recording must hold a window, and each class's usual recording enough to cut by time.
+    Every recording must hold a window, and each class's usual recording enough to cut by time,
+    unless the class has many files that no window would let be cut: those are held out whole.
     For cross-validation, each class must also have a window for each of the `folds`.
     """
 
@@ -38,7 +40,9 @@ def choose_window(
 
     def room(recording: Recording) -> int:
         own, name = length(recording), (recording.source.fault, recording.source.severity)
-        pieces = max(MIN_WINDOWS_TO_CUT, math.ceil(folds / (len(lengths[name]) // 2 + 1)))
+        files = len(lengths[name])
+        whole = files >= MANY_FILES and own < MIN_WINDOWS_TO_CUT * PAPER_WINDOW
+        pieces = max(1 if whole else MIN_WINDOWS_TO_CUT, math.ceil(folds / (files // 2 + 1)))
         return own // pieces if own == usual[name] else own
 
     tightest = min(recordings, key=room)

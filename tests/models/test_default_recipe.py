@@ -63,6 +63,13 @@ def test_the_window_leaves_every_class_one_for_each_fold(sizes):
         assert {segment.recording.source.fault for segment in split.test} == {"a", "b"}
 
 
+@pytest.mark.parametrize(("size", "files", "window"), [(4800, 10, 4096), (4800, 3, 1024)])
+def test_many_files_that_cannot_be_cut_keep_a_long_window(size, files, window):
+    found = [recording(fault, size, seed) for fault in "ab" for seed in range(files)]
+    assert choose_window(found, 12_000)[0] == window
+    assert split_recordings(found, None, window=window).kind == "file"
+
+
 def impacts(period, angle, seed=0):
     rng = np.random.default_rng(seed)
     force = 0.02 * rng.standard_normal(4096) + (np.arange(4096) % period == 0)
