@@ -5,9 +5,9 @@ from collections import defaultdict
 from statistics import median_low
 
 from models.data.recording import Recording
+from models.data.sizes import MAX_WINDOW, PAPER_WINDOW
 from models.data.splits import MIN_WINDOWS_TO_CUT
 
-PAPER_WINDOW, MAX_WINDOW = 1024, 32_768
 SECONDS = 1 / 3  # three turns of a shaft at 10 Hz, and lines 3 Hz apart in the envelope spectrum
 TURNS = 3
 WITHOUT_A_RATE = 4096

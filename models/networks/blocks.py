@@ -11,7 +11,7 @@ from torch import Tensor, nn
 import fastgraph as fg
 
 
-def _as_image(x: Tensor) -> Tensor:
+def as_image(x: Tensor) -> Tensor:
     """View [B, T, C] as a channels-last [B, C, 1, T]."""
     return x.unsqueeze(1).permute(0, 3, 1, 2)
 
@@ -22,7 +22,7 @@ def _as_sequence(image: Tensor) -> Tensor:
 
 def max_pool(x: Tensor, size: int) -> Tensor:
     """[B, T, C] to [B, ceil(T / size), C]."""
-    return _as_sequence(F.max_pool2d(_as_image(x), (1, size), ceil_mode=True))
+    return _as_sequence(F.max_pool2d(as_image(x), (1, size), ceil_mode=True))
 
 
 class NormReLU(nn.BatchNorm1d):
@@ -40,7 +40,7 @@ class Conv(nn.Conv1d):
 
     def forward(self, x: Tensor) -> Tensor:
         weight = self.weight.unsqueeze(2).contiguous(memory_format=torch.channels_last)
-        return _as_sequence(F.conv2d(_as_image(x), weight, self.bias, padding="same"))
+        return _as_sequence(F.conv2d(as_image(x), weight, self.bias, padding="same"))
 
 
 class ConvBlock(nn.Module):

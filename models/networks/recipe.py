@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from models.data.augment import Augmentation
-from models.data.duration import PAPER_WINDOW
+from models.data.sizes import PAPER_WINDOW
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import math
 
 from torch import Tensor, nn
 
-from models.data.duration import PAPER_WINDOW
-from models.networks.blocks import NormReLU
+from models.data.sizes import PAPER_WINDOW
+from models.networks.blocks import NormReLU, as_image
 
 
 class StridedBlock(nn.Module):
@@ -22,8 +22,7 @@ class StridedBlock(nn.Module):
         return (inputs + 2 * self.padding - self.kernel) // self.stride + 1
 
     def forward(self, x: Tensor, pool: int = 1) -> Tensor:
-        image = x.unsqueeze(1).permute(0, 3, 1, 2)  # channels last, without a copy
-        return self.norm(self.conv(image).squeeze(2).mT.contiguous(), pool)
+        return self.norm(self.conv(as_image(x)).squeeze(2).mT.contiguous(), pool)
 
 
 def first_block(window: int, outputs: int, kernel: int, stride: int = 1) -> StridedBlock:

@@ -19,6 +19,7 @@ from models.cli import (
     check_range,
     flag,
 )
+from models.data.sizes import MAX_WINDOW, MIN_WINDOW
 from models.networks import NETWORKS
 from models.storage import OPTIONS, read_json
 
@@ -27,7 +28,6 @@ SplitName = Annotated[
     Literal["time", "file", "random", "condition", "part"] | None,
     tyro.conf.arg(metavar="{time,file,random,condition,part}", help_behavior_hint=""),
 ]
-MIN_WINDOW, MAX_WINDOW = 128, 32_768
 NOISE_DB = (10, 4, 0, -4, -8)  # the signal-to-noise ratios of a noise sweep
 
 

@@ -30,7 +30,7 @@ from models.training.prepare import Prepared, prepare
 from models.training.team import Team, join_team
 from models.training.trainer import Trainer, best_epoch
 
-SYNTHETIC_EPOCHS = 8  # the simulator's faults are easy, and a first try should be quick
+SYNTHETIC_EPOCHS = 24  # the simulator's faults are easy, and a first try should be quick
 
 
 def train(

@@ -1,6 +1,7 @@
 """Runs written by each format version must give the same answers for ever.
 
-The runs in `saved_runs/` were trained on the simulator. Add a folder for a new version; never
+The runs in `saved_runs/` were trained on the simulator; those named `-added` have the default
+recipe's additions. Add a folder for a new version; never
 write an old one again.
 """
 
@@ -23,7 +24,7 @@ MODEL = SAVED / "v1/chebyat/model.safetensors"
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-@pytest.mark.parametrize("network", ["mtagcn", "chebyat"])
+@pytest.mark.parametrize("network", ["mtagcn", "chebyat", "mtagcn-added", "chebyat-added"])
 def test_a_saved_run_answers_as_it_did(version, network):
     folder = SAVED / f"v{version}"
     expected = json.loads((folder / "expected.json").read_text())
@@ -34,7 +35,9 @@ def test_a_saved_run_answers_as_it_did(version, network):
     mean = verdict.probabilities.mean(axis=0)
     np.testing.assert_allclose(mean, expected[network]["probabilities"], atol=1e-3)
     (profile,) = profiles([model.preprocessing.apply(verdict.recording)], model.preprocessing)
-    np.testing.assert_allclose(profile, expected["profile"], atol=1e-2)
+    np.testing.assert_allclose(
+        profile, expected[network].get("profile", expected["profile"]), atol=1e-2
+    )
 
 
 @pytest.mark.parametrize(
