@@ -9,7 +9,7 @@ from fastgraph.backends import CPU_BACKENDS
 from fastgraph.graph.pattern import build_pattern
 from fastgraph.linear import linear
 from fastgraph.topk import find_neighbors
-from tests.compare import assert_matches_reference
+from tests.compare import assert_close, assert_matches_reference
 from tests.graphs import awkward_edges
 from tests.ops.test_attention import attention, inputs_for
 from tests.ops.test_norm import assert_matches_torch
@@ -139,3 +139,15 @@ def test_the_filter_allows_for_the_rounding_of_the_direct_formula(cpu):
     found = [fg.topk_neighbors(x, 5, "dot").index for _ in each_search(cpu)]
     direct, filtered, _, halves, _ = found  # the tree sums in another order
     assert torch.equal(filtered, direct) and torch.equal(halves, direct)
+
+
+def test_a_cosine_graph_of_several_blocks_of_rows(cpu):
+    def call(x):
+        return fg.topk_graph(x, 20, "cosine").to_sparse().to_dense()
+
+    assert_matches_reference(cpu, call, torch.randn(500, 40, dtype=torch.float64))
+
+
+def test_the_cosine_of_negative_rows_whose_squares_overflow(backend):
+    x = -torch.rand(6, 3, device=backend.device)
+    assert_close(fg.topk_neighbors(x * 2.0**100, 2).score, fg.topk_neighbors(x, 2).score)
