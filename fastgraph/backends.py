@@ -42,6 +42,8 @@ def _extension(name: str) -> ModuleType:
         raise BackendError(f"the extension {name} cannot be imported ({error}): {fix}") from error
     in_checkout = (sources.CSRC / "common" / "bind.h").is_file()
     if in_checkout and module.fingerprint != sources.fingerprint(name):
+        if Path(module.__file__ or "").parent == sources.CSRC.parent:  # it hides an installed one
+            fix = "run `pip install -e .` in the fastgraph checkout"
         raise StaleExtension(f"the extension {name} was built from other sources: {fix}")
     return module
 

@@ -76,7 +76,8 @@ def _build(jobs, link):
 def with_nvcc():
     """The module that `pip install` would build, and the assembler's report on its kernels."""
     jobs, link = setup()["cuda_jobs"](CACHE / "nvcc", CACHE / "nvcc" / LIBRARY)
-    jobs = [(out, c if "c++" in c else [*c, "--resource-usage"]) for out, c in jobs]
+    nvcc = setup()["find_nvcc"]()
+    jobs = [(out, [*c, "--resource-usage"] if c[0] == nvcc else c) for out, c in jobs]
     return link[0], _build(jobs, link)
 
 

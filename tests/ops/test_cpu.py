@@ -75,7 +75,7 @@ def test_a_kernel_refuses_arrays_that_do_not_fit(kernels):
 
 def test_a_missing_or_stale_extension_names_the_fix(monkeypatch):
     monkeypatch.setattr(sources, "fingerprint", lambda module: -1)
-    with pytest.raises(backends.BackendError, match=r"other sources: run `pip install \.`"):
+    with pytest.raises(backends.BackendError, match=r"other sources: run `pip install (-e )?\.`"):
         backends._extension("_fastgraph_cpu")
     monkeypatch.setitem(sys.modules, "_fastgraph_cpu", None)
     with pytest.raises(backends.BackendError, match=r"cannot be imported.*`pip install \.`"):
