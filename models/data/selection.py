@@ -7,12 +7,12 @@ from pathlib import Path
 
 from models.data.catalog import label_key
 from models.data.labels import natural_order
-from models.data.source import Source
+from models.data.source import Source, title
 from models.errors import InputError, listing
 
 
 def class_title(source: Source) -> str:
-    return " / ".join(filter(None, (source.fault, source.severity)))
+    return title((source.fault, source.severity))
 
 
 def labels_of(sources: Iterable[Source], kind: str) -> list[str]:

@@ -1,5 +1,6 @@
 """What is known about a recording before its file is opened."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,3 +17,8 @@ class Source:
     sample_rate: float | None = None
     rpm: float | None = None
     channel: str | None = None
+
+
+def title(labels: Iterable[str]) -> str:
+    """A class's name, from the labels that were given."""
+    return " / ".join(filter(None, labels))

@@ -12,6 +12,7 @@ from models.data.leaks import check_leaks
 from models.data.recording import Recording
 from models.data.segment import Segment, whole
 from models.data.selection import find_group
+from models.data.source import title
 from models.errors import InputError, listing
 
 HELD_OUT = 0.2  # the share for testing, and again for validation
@@ -283,7 +284,7 @@ def _match_classes(split: Split) -> None:
     class_of = _class if split.scores_severity else _fault
     for members in _by_class(s.recording for s in held_out if not is_taught(s)):
         message = (
-            f"the class {_title(class_of(members[0]))} has no training data, "
+            f"the class {title(class_of(members[0]))} has no training data, "
             f"so these are left out: {listing(r.name for r in members)}"
         )
         if not any(map(is_taught, split.test)):
@@ -293,8 +294,4 @@ def _match_classes(split: Split) -> None:
     split.test[:] = filter(is_taught, split.test)
     tested = {class_of(segment.recording) for segment in split.test}
     if untested := {class_of(segment.recording) for segment in split.train} - tested:
-        split.notes.append(f"no test data for: {listing(map(_title, sorted(untested)))}")
-
-
-def _title(labels: tuple[str, str]) -> str:
-    return " / ".join(filter(None, labels))
+        split.notes.append(f"no test data for: {listing(map(title, sorted(untested)))}")

@@ -25,7 +25,7 @@ def join_opinions(
 def fit_doubt(
     scores: np.ndarray, opinion: np.ndarray, faults: np.ndarray, allowed: np.ndarray
 ) -> float:
-    """The most doubt that costs no accuracy. Where impacts say nothing, that is little."""
+    """The most doubt that costs no accuracy."""
 
     def right(doubt: float) -> int:
         chosen = join_opinions(scores, opinion, faults, doubt).argmax(axis=1)

@@ -15,7 +15,7 @@ from models.data.preprocess import Preprocessing, same_rate
 from models.data.recording import Recording, load_recording
 from models.data.source import Source
 from models.data.windows import Batch, in_order, shuffled
-from models.diagnosis.calibration import fit_doubt, fit_temperature, join_opinions
+from models.diagnosis.calibration import fit_doubt, fit_temperature, join_opinions, log_loss
 from models.diagnosis.familiarity import Familiarity
 from models.diagnosis.workers import side_by_side
 from models.errors import InputError
@@ -93,8 +93,8 @@ class Model:
         """Score every window of preprocessed signals, with seeded noise if asked."""
         return self._joined(self._run(signals, snr_db, features))
 
-    def calibrate(self, signals: Sequence[np.ndarray], allowed: np.ndarray) -> Scored:
-        """Fit to validation signals, whose right classes `allowed` marks, and score them."""
+    def calibrate(self, signals: Sequence[np.ndarray], allowed: np.ndarray) -> tuple[Scored, float]:
+        """Fit to validation signals, whose right classes `allowed` marks: their scores and loss."""
         scored = self._run(signals, None, False)
         allowed = allowed[scored.owners]
         taught = allowed.any(axis=1)  # a held-out file may bring a combination that is no class
@@ -103,7 +103,7 @@ class Model:
             self.doubt = fit_doubt(*votes, self.labels.table[:, 0], allowed[taught])
         scored = self._joined(scored)
         self.temperature = fit_temperature(scored.scores[taught], allowed[taught])
-        return scored
+        return scored, log_loss(scored.scores[taught], allowed[taught])
 
     def _joined(self, scored: Scored) -> Scored:
         if not scored.opinion.size:

@@ -1,6 +1,7 @@
 """How networks are trained. Those of one paper share a default recipe, and the paper's."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Literal
 
 from models.data.augment import Augmentation
@@ -30,51 +31,16 @@ def with_additions(recipes: dict[str, Recipe], **settings: Any) -> dict[str, Rec
     return recipes | {"default": replace(default, settings=default.settings | settings)}
 
 
+_default = partial(
+    Recipe, "adam", weight_decay=0.01, anneal=True, overlap=0.5, augmentation=Augmentation()
+)
+_paper = partial(Recipe, window=PAPER_WINDOW, split="random", settings={"standardize": False})
+
 MTAGCN_RECIPES = {
-    "default": Recipe(
-        "adam",
-        6e-3,
-        batch=32,
-        weight_decay=0.01,
-        anneal=True,
-        budget=128_000,
-        overlap=0.5,
-        augmentation=Augmentation(),
-    ),
-    "paper": Recipe(
-        "adam",
-        1e-3,
-        batch=32,
-        epochs=300,
-        window=PAPER_WINDOW,
-        windows_per_class=200,
-        split="random",
-        settings={"standardize": False},
-    ),
+    "default": _default(6e-3, batch=32, budget=128_000),
+    "paper": _paper("adam", 1e-3, batch=32, epochs=300, windows_per_class=200),
 }
-
-
 CHEBYAT_RECIPES = {
-    "default": Recipe(
-        "adam",
-        1e-3,
-        batch=128,
-        weight_decay=0.01,
-        anneal=True,
-        budget=48_000,
-        overlap=0.5,
-        augmentation=Augmentation(),
-        settings={"bands": 256},
-    ),
-    "paper": Recipe(
-        "sgd",
-        1e-3,
-        batch=640,
-        weight_decay=5e-4,
-        epochs=100,
-        window=PAPER_WINDOW,
-        windows_per_class=750,
-        split="random",
-        settings={"standardize": False},
-    ),
+    "default": _default(1e-3, batch=128, budget=48_000, settings={"bands": 256}),
+    "paper": _paper("sgd", 1e-3, batch=640, weight_decay=5e-4, epochs=100, windows_per_class=750),
 }

@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from sklearn.manifold import TSNE
 
 from models.data.labels import natural_order
+from models.data.source import title
 from models.reports.page import colour, side_legend
 
 MIN_WINDOWS = 5
@@ -18,7 +19,7 @@ def feature_map(features: np.ndarray, truth: np.ndarray) -> dict[str, Any] | Non
         return None
     perplexity = min(30, (len(features) - 1) / 3)
     points = TSNE(perplexity=perplexity, max_iter=500, random_state=0).fit_transform(features)
-    classes = np.array([" / ".join(filter(None, labels)) for labels in truth], dtype=object)
+    classes = np.array([title(labels) for labels in truth], dtype=object)
     return {
         name: points[classes == name].astype(float).round(3).tolist()
         for name in sorted(set(classes), key=natural_order)

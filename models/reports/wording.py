@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from os.path import commonpath, dirname, isabs, sep
 from typing import Any
 
+from models.data.source import title
 from models.errors import listing
 
 SYNTHETIC = "The data is synthetic, so these figures say nothing about a real machine."
@@ -61,7 +62,7 @@ def files_table(data: dict[str, Any]) -> Table:
     rows = [
         [
             file["file"].removeprefix(folder + sep) if folder else file["file"],
-            " / ".join(filter(None, (file["fault"], file["severity"]))),
+            title((file["fault"], file["severity"])),
             file["channel"],
             "all" if len(file["used_for"]) == 3 else ", ".join(file["used_for"]) or "left out",
             _figure(file["sample_rate"], "g"),

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from models.data.segment import Segment
 from models.data.windows import Sampler, joined
-from models.diagnosis.calibration import log_loss
 from models.diagnosis.metrics import measure, truth_of
 from models.diagnosis.model import Model
 from models.errors import InputError
@@ -96,12 +95,9 @@ class Trainer:
         """Calibrate the model on the validation part, and score it there."""
         model, segments = self.model, self.data.split.validation
         allowed = model.labels.allowed(self._targets(segments))
-        scored = model.calibrate([segment.signal for segment in segments], allowed)
-        allowed = allowed[scored.owners]
-        taught = allowed.any(axis=1)
+        scored, loss = model.calibrate([segment.signal for segment in segments], allowed)
         truth = truth_of(model.labels, segments, scored)
         joint = measure(model.labels, truth, model.probabilities(scored.scores))["joint"]
-        loss = log_loss(scored.scores[taught], allowed[taught])
         return {"accuracy": joint["accuracy"], "recall": joint["recall"], "loss": loss}
 
     def state(self) -> dict[str, Tensor]:
