@@ -1,6 +1,7 @@
-"""What the commands share: flags from a dataclass, one-line errors, and exit statuses.
+"""What all commands share: flag parsing, one-line error messages and exit statuses.
 
-Nothing slow is imported before the flags are checked, so help and mistakes answer at once.
+Commands check their flags before they import anything slow, such as torch, so that `--help` and a
+mistyped flag get an answer at once.
 """
 
 import math
@@ -20,6 +21,7 @@ Flags = TypeVar("Flags")
 
 
 def shown_as(metavar: str) -> Any:
+    """An annotation that makes `--help` show a flag's value as `metavar`."""
     return tyro.conf.arg(metavar=metavar, help_behavior_hint="")
 
 
@@ -32,7 +34,10 @@ Location = Annotated[str | None, shown_as("PATH")]
 
 
 def parse(flags: type[Flags], command: str, argv: list[str] | None, default: Any = None) -> Flags:
-    """With `default`, the flags given are laid over its values."""
+    """Parse the command line into the dataclass `flags`.
+
+    If `default` is given, it supplies the value of every flag that is not on the command line.
+    """
     prog = f"python -m models.{command}"
     if default:
         return tyro.cli(flags, prog=prog, args=argv, default=default)
@@ -44,6 +49,7 @@ class FlagError(InputError):
 
 
 def flag(field: str) -> str:
+    """The command-line spelling of a dataclass field: `sample_rate` gives `--sample-rate`."""
     return f"--{field.replace('_', '-')}"
 
 
@@ -61,11 +67,12 @@ def check_exists(*paths: str | Path | None) -> None:
 
 
 def say(kind: str, message: object) -> None:
-    """One line on standard error."""
+    """Print `kind: message` as one line on standard error."""
     print(f"{kind}: {printable(message)}", file=sys.stderr, flush=True)
 
 
 def exit_status(main: Callable[[list[str] | None], int], argv: list[str] | None = None) -> int:
+    """Run a command and return its exit status. Expected errors are printed as one line."""
     try:
         return main(argv)
     except InputError as error:

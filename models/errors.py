@@ -1,15 +1,15 @@
-"""The one error that commands print as a line, and the wording of its message."""
+"""The exception for bad input, which commands print as one line, and helpers for its text."""
 
 import unicodedata
 from collections.abc import Iterable
 
 
 class InputError(ValueError):
-    """Something the user can mend: a file, a label, a flag. The message names it and the cause."""
+    """A problem in a file, label or flag that the user can fix. The message names the cause."""
 
 
 def printable(text: object) -> str:
-    """Spell out control characters, so that a label or file name cannot steer a terminal."""
+    """Escape control characters, so that a label or file name cannot control the terminal."""
     return "".join(
         ascii(char)[1:-1] if unicodedata.category(char) in ("Cc", "Cs", "Zl", "Zp") else char
         for char in str(text)
@@ -17,7 +17,7 @@ def printable(text: object) -> str:
 
 
 def listing(items: Iterable[object], most: int = 12) -> str:
-    """Join items with commas, counting those past the first `most`."""
+    """Join up to `most` items with commas, followed by "and N more" if there are others."""
     names = [str(item) for item in items]
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest

@@ -1,4 +1,4 @@
-"""`python -m models.evaluate`"""
+"""`python -m models.evaluate`: score a trained run on labelled recordings."""
 
 import json
 from dataclasses import dataclass
@@ -12,13 +12,13 @@ from models.data.flags import ReadingFlags
 
 @dataclass(frozen=True)
 class Flags(ReadingFlags):
-    """Score a run on labelled data, by its windows and by its verdicts on whole files."""
+    """Score a run on labelled data: the network on each window, and the verdict on each file."""
 
     run: Positional[Path]
     """The run's folder."""
     data: cli.Location = None
     """A known data set, a folder of class folders, or a manifest CSV.
-    A synthetic run may leave it out, and gets new synthetic recordings."""
+    For a run trained on simulated data it may be left out; new recordings are then simulated."""
     snr: cli.Number = None
     """Add white noise at this signal-to-noise ratio, in dB."""
     json: bool = False

@@ -1,4 +1,4 @@
-"""`python -m models.experiment`"""
+"""`python -m models.experiment`: train several models under one protocol and compare them."""
 
 from models import cli
 from models.experiments.flags import Flags

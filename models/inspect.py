@@ -1,4 +1,4 @@
-"""`python -m models.inspect`"""
+"""`python -m models.inspect`: show what the other commands would read from each file."""
 
 import json
 from collections import Counter
@@ -29,7 +29,7 @@ class Flags(ReadingFlags):
 
 
 def describe(source: Source, flags: ReadingFlags) -> dict[str, Any]:
-    """One entry of the JSON list."""
+    """Read one file and return its entry for `--json`. A file that fails gets an `error` key."""
     from models.data.channels import signals_of
     from models.data.recording import naming_errors, open_source, recording_of
 
@@ -42,7 +42,7 @@ def describe(source: Source, flags: ReadingFlags) -> dict[str, Any]:
                 return entry | _describe_windows(source, contents, flags)
             try:
                 recording = recording_of(source, contents, flags)
-            finally:  # the list helps most where no channel could be chosen
+            finally:  # list the channels even if none could be chosen
                 entry["channels"] = [c.name for c in signals_of(contents, flags).values()]
     except InputError as error:
         return entry | {"error": str(error)}
@@ -58,6 +58,7 @@ def describe(source: Source, flags: ReadingFlags) -> dict[str, Any]:
 
 
 def _describe_windows(source: Source, contents: "Contents", flags: ReadingFlags) -> dict[str, Any]:
+    """The entry for a table that holds one window per row."""
     from models.data.recording import recording_of
 
     assert contents.windows
@@ -83,10 +84,9 @@ def _describe_windows(source: Source, contents: "Contents", flags: ReadingFlags)
 
 
 def _line(entry: dict[str, Any]) -> str:
-    rate, others = (
-        entry["sample_rate"],
-        [c for c in entry["channels"] if f",{c}," not in f",{entry['channel']},"],
-    )
+    """One file's entry as a line of text for the terminal."""
+    rate = entry["sample_rate"]
+    others = [name for name in entry["channels"] if f",{name}," not in f",{entry['channel']},"]
     parts = [
         f"channel {entry['channel']}",
         f"{entry['samples']:,} samples",

@@ -1,4 +1,4 @@
-"""`python -m models.predict`"""
+"""`python -m models.predict`: give a verdict on each of the user's files."""
 
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -40,12 +40,12 @@ class Flags(ReadingFlags):
     device: cli.Name = None
     """cpu, cuda, cuda:1 and so on. Default: a GPU if there is one."""
     balls: cli.Count = None
-    """The bearing's balls or rollers, in one row. With both diameters and the speed, its faults
-    are sought in the envelope spectrum."""
+    """The number of balls or rollers in one row of the bearing. Together with both diameters and
+    the speed, it gives the fault frequencies that are searched for in the envelope spectrum."""
     ball_diameter: cli.Number = None
     """In any unit."""
     pitch_diameter: cli.Number = None
-    """In the same unit."""
+    """In the same unit as --ball-diameter."""
     contact_angle: cli.Number = None
     """In degrees. Default: 0."""
 
@@ -59,7 +59,11 @@ class Flags(ReadingFlags):
 
     @property
     def run(self) -> Path | None:
-        """The first path, unless there is a bearing and that path is plainly no run."""
+        """The run's path, or None if the files are to be judged from the geometry alone.
+
+        With geometry flags the run is optional, so the first path counts as a run only if it is a
+        model file or a run's folder.
+        """
         first = Path(self.paths[0])
         is_run = first.suffix == Path(MODEL).suffix or any(
             (first / name).exists() for name in (MODEL, OPTIONS)
@@ -145,7 +149,7 @@ def main(argv: list[str] | None = None) -> int:
 
 
 def _sources(flags: Flags) -> list["Source"]:
-    """In the order given, or in that of a manifest's times."""
+    """The recordings to judge: sorted by a manifest's times if all have one, else as given."""
     from models.data.catalog import list_sources
     from models.data.order import are_timed, time_order
 
@@ -153,7 +157,8 @@ def _sources(flags: Flags) -> list["Source"]:
     for note in catalog.notes:
         cli.say("note", note)
     sources = catalog.sources
-    if flags.csv and (table := Path(flags.csv)).exists():  # it may be kept among the recordings
+    # The output table may lie among the recordings, so leave it out.
+    if flags.csv and (table := Path(flags.csv)).exists():
         sources = [
             s
             for s in sources

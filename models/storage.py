@@ -1,4 +1,4 @@
-"""A run's folder: its file names, and writes that are whole or not at all."""
+"""The names of the files in a run's folder, atomic writes, and versioned JSON."""
 
 import json
 import os
@@ -21,9 +21,9 @@ PARTIAL = ".partial"
 
 @contextmanager
 def atomic_file(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is whole.
+    """Open a temporary file for writing, and rename it to `path` once it is complete.
 
-    Neither a kill nor a full disk can damage what `path` held before.
+    If the process is killed or the disk fills up, `path` keeps its previous content.
     """
     partial = path.with_name(f".{path.name}{PARTIAL}")
     try:
@@ -32,7 +32,7 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
-    except BrokenPipeError:  # standard output was closed meanwhile, which is not about this file
+    except BrokenPipeError:  # from printing to a closed standard output, not from this file
         raise
     except OSError as error:
         raise InputError(f"{path}: cannot be written: {error.strerror}") from error
@@ -46,10 +46,12 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def versioned(content: dict[str, Any], indent: int | None = None) -> str:
+    """`content` as JSON text, with the current `format_version` added."""
     return json.dumps({"format_version": FORMAT_VERSION, **content}, indent=indent, allow_nan=False)
 
 
 def parse_versioned(text: str | bytes, path: Path) -> dict[str, Any]:
+    """Parse what `versioned` wrote, refusing newer versions. `path` is used in error messages."""
     try:
         content = json.loads(text)
         version = int(content.pop("format_version"))

@@ -19,12 +19,15 @@ CHECKSUM_KEY = "sha256"
 
 def write_tensors(path: Path, header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
     plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    signed = header | {CHECKSUM_KEY: _checksum(header, plain)}
-    write_atomically(path, save(plain, {HEADER_KEY: versioned(signed)}))
+    with_checksum = header | {CHECKSUM_KEY: _checksum(header, plain)}
+    write_atomically(path, save(plain, {HEADER_KEY: versioned(with_checksum)}))
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    """Raises `InputError` if the file has changed since it was written, or holds NaN or inf."""
+    """Return the header and the tensors.
+
+    Raises `InputError` if the file does not match its checksum, or holds NaN or infinity.
+    """
     try:
         with safe_open(path, "pt") as file:
             header = parse_versioned((file.metadata() or {}).get(HEADER_KEY, ""), path)
@@ -48,5 +51,5 @@ def _checksum(header: dict[str, Any], tensors: dict[str, Tensor]) -> str:
 
 
 def under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    """The tensors whose names start with `prefix`, without it."""
+    """The tensors whose names start with `prefix`, with that prefix removed from their names."""
     return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}

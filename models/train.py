@@ -1,4 +1,4 @@
-"""`python -m models.train`"""
+"""`python -m models.train`: train a network, or learn a baseline from healthy recordings."""
 
 import os
 from pathlib import Path
@@ -10,13 +10,13 @@ from models.training.options import Options, stored_options
 
 def main(argv: list[str] | None = None) -> int:
     options = cli.parse(Options, "train", argv)
-    leads = os.environ.get("RANK", "0") == "0"
+    is_first_process = os.environ.get("RANK", "0") == "0"
     if options.resume and options.out and (stored := stored_options(Path(options.out))):
         options = cli.parse(Options, "train", argv, default=stored)
-    elif options.resume and options.out and leads:
+    elif options.resume and options.out and is_first_process:
         cli.say("note", f"{options.out} holds no run yet, so this starts from the beginning")
     options.check()
-    if leads:
+    if is_first_process:
         check_folder(options)
 
     from models.training.run import train

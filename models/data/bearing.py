@@ -1,4 +1,4 @@
-"""A rolling bearing's geometry, and the frequencies at which its faults strike."""
+"""A rolling bearing's geometry, and its characteristic fault frequencies."""
 
 import math
 from dataclasses import dataclass
@@ -8,7 +8,10 @@ from models.errors import InputError
 
 @dataclass(frozen=True)
 class Bearing:
-    """Both diameters are in one unit, and the angle is in degrees. The outer race is still."""
+    """A bearing with a stationary outer race and a rotating inner race.
+
+    The two diameters may be in any unit, as long as it is the same. The angle is in degrees.
+    """
 
     balls: int
     ball_diameter: float
@@ -34,7 +37,11 @@ class Bearing:
             raise InputError(f"the contact angle must be 0 to 90 degrees, not {self.contact_angle}")
 
     def frequencies(self, rpm: float) -> dict[str, float]:
-        """Ball pass on the outer and inner race, ball spin, and the cage's frequency, in Hz."""
+        """The fault frequencies in Hz, for a shaft speed in rpm.
+
+        BPFO and BPFI are the ball pass frequencies of the outer and inner race, BSF is the ball
+        spin frequency, and FTF is the frequency of the cage (fundamental train frequency).
+        """
         shaft = rpm / 60
         size = self.ball_diameter / self.pitch_diameter
         ratio = size * math.cos(math.radians(self.contact_angle))

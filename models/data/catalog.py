@@ -20,7 +20,9 @@ from models.errors import InputError, listing
 
 @dataclass
 class Catalog:
-    layout: str
+    """The recordings that were found, before any of them is read."""
+
+    layout: str  # how they were found, such as "manifest", "class folders" or a data set's name
     sources: list[Source]
     notes: list[str]
 
@@ -32,7 +34,7 @@ def find_sources(data: Path, flags: ReadingFlags = NO_FLAGS) -> Catalog:
     data = _manifest_in(data, flags) or data
     if data.is_dir():
         catalog = _labelled_folder(data, flags)
-    elif not is_manifest(data) and (sources := _lone_file(data, flags)):
+    elif not is_manifest(data) and (sources := _single_file(data, flags)):
         catalog = Catalog("one file", sources, [])
     elif format_of(data) not in ("text", "excel"):
         raise InputError(
@@ -40,7 +42,9 @@ def find_sources(data: Path, flags: ReadingFlags = NO_FLAGS) -> Catalog:
         )
     else:
         sources, notes = read_manifest(data, ("file", "fault"))
-        catalog = Catalog("manifest", [row for s in sources for row in _rows(s, flags)], notes)
+        catalog = Catalog(
+            "manifest", [row for s in sources for row in _split_into_rows(s, flags)], notes
+        )
     if unlabelled := [source.name for source in catalog.sources if not source.fault]:
         raise InputError(
             f"{listing(unlabelled, 3)}: no fault is given; "
@@ -54,20 +58,25 @@ def find_sources(data: Path, flags: ReadingFlags = NO_FLAGS) -> Catalog:
 def list_sources(
     paths: Iterable[str | Path], flags: ReadingFlags = NO_FLAGS, split_rows: bool = True
 ) -> Catalog:
-    """The recordings in files, folders and manifests, which need no labels.
+    """List the recordings in files, folders and manifests, whether or not they have labels.
 
-    A path that cannot be listed gives a source with a `flaw`, so that the others are still read.
+    A path that cannot be listed gives a source whose `problem` says why, so that the other paths
+    are still read. With `split_rows`, a table of windows gives one source per row.
     """
     catalog = Catalog("files", [], [])
     for path in map(Path, paths):
         try:
             sources, notes = _unlabelled(_manifest_in(path, flags) or path, flags)
-            sources = [row for s in sources for row in _rows(s, flags)] if split_rows else sources
+            sources = (
+                [row for s in sources for row in _split_into_rows(s, flags)]
+                if split_rows
+                else sources
+            )
         except FlagError:
             raise
         except (InputError, OSError) as error:
             cause = getattr(error, "strerror", None) or str(error).removeprefix(f"{path}: ")
-            sources, notes = [Source(path, flaw=cause)], []
+            sources, notes = [Source(path, problem=cause)], []
         catalog.sources += sources
         catalog.notes += notes
     return catalog
@@ -80,6 +89,7 @@ def _manifest_in(path: Path, flags: ReadingFlags) -> Path | None:
 
 
 def _unlabelled(path: Path, flags: ReadingFlags) -> tuple[list[Source], list[str]]:
+    """The sources and notes for one path, which is a manifest, a folder or a recording."""
     if not path.is_dir() and is_manifest(path):
         return read_manifest(path, ("file",))
     files = files_under(path) if path.is_dir() else [path]
@@ -91,25 +101,29 @@ def _unlabelled(path: Path, flags: ReadingFlags) -> tuple[list[Source], list[str
     readable.sort(key=lambda file: natural_order(str(file)))
     sources = _by_pattern(path, readable, flags) if flags.name_pattern else map(Source, readable)
     sources = list(sources)
-    return sources, _skipped(path, files, sources, "not a recording", flags)
+    return sources, _note_on_skipped(path, files, sources, "not a recording", flags)
 
 
 def _labelled_folder(root: Path, flags: ReadingFlags) -> Catalog:
+    """Label a folder's files by --name-pattern, a known data set, or their class folders.
+
+    Failing those, the folder may hold healthy recordings only, or tables with labelled rows.
+    """
     files = files_under(root)
     readable = recordings_among(files)
     if flags.name_pattern:
         layout, sources = "file names", _by_pattern(root, readable, flags)
         if "{fault}" not in flags.name_pattern:
             faults = {source.path: source.fault for source in label_folder(root, readable)[1]}
-            alone = "" if faults else _lone_class(root, flags)
-            sources = [replace(s, fault=faults.get(s.path, alone)) for s in sources]
+            only_fault = "" if faults else _healthy_label(root, flags)
+            sources = [replace(s, fault=faults.get(s.path, only_fault)) for s in sources]
     else:
         layout, sources = label_folder(root, readable)
-    if not sources and readable and (fault := _lone_class(root, flags)):
+    if not sources and readable and (fault := _healthy_label(root, flags)):
         layout, sources = "one class", [Source(path, fault) for path in readable]
-    rows = [row for source in sources for row in _rows(source, flags, own_labels=True)]
+    rows = [row for source in sources for row in _split_into_rows(source, flags, own_labels=True)]
     if not sources:
-        tables = (row for path in readable for row in _rows(Source(path), flags))
+        tables = (row for path in readable for row in _split_into_rows(Source(path), flags))
         layout, rows = "tables of windows", [row for row in tables if row.fault]
     if not rows:
         raise InputError(
@@ -121,7 +135,7 @@ def _labelled_folder(root: Path, flags: ReadingFlags) -> Catalog:
         layout not in ("class folders", "one class", "tables of windows") and " in " not in layout
     )
     reason = f"not in the table of {layout} recordings" if known else "not a recording in a class"
-    return Catalog(layout, rows, _skipped(root, files, rows, reason, flags))
+    return Catalog(layout, rows, _note_on_skipped(root, files, rows, reason, flags))
 
 
 def _by_pattern(root: Path, files: list[Path], flags: ReadingFlags) -> list[Source]:
@@ -131,7 +145,7 @@ def _by_pattern(root: Path, files: list[Path], flags: ReadingFlags) -> list[Sour
     raise InputError(f"{root}: --name-pattern {flags.name_pattern} matches none of: {names}")
 
 
-def _skipped(
+def _note_on_skipped(
     root: Path, files: list[Path], sources: list[Source], reason: str, flags: ReadingFlags
 ) -> list[str]:
     used = {source.path for source in sources}
@@ -140,37 +154,43 @@ def _skipped(
     return [f"skipped, as {reason}: {listing(skipped, 200)}"] if skipped else []
 
 
-def _lone_class(path: Path, flags: ReadingFlags) -> str:
-    """The name of a file or folder, if it means healthy: the one class that is useful alone."""
+def _healthy_label(path: Path, flags: ReadingFlags) -> str:
+    """The name of a file or folder if it means "healthy", and otherwise "".
+
+    Healthy is the only class that can be trained on by itself, as a baseline.
+    """
     name = path.resolve().name if path.is_dir() else path.stem
     stated = map(label_key, getattr(flags, "healthy", ()))
     return name if is_healthy_word(name) or label_key(name) in stated else ""
 
 
-def _lone_file(path: Path, flags: ReadingFlags) -> list[Source]:
-    """A table of windows, or one healthy recording."""
-    fault = _lone_class(path, flags) or _lone_class(path.absolute().parent, flags)
-    rows = _rows(Source(path, fault), flags, own_labels=True, look=True)
+def _single_file(path: Path, flags: ReadingFlags) -> list[Source]:
+    """The sources in one file, if it is a table of windows or a healthy recording; else []."""
+    fault = _healthy_label(path, flags) or _healthy_label(path.absolute().parent, flags)
+    rows = _split_into_rows(Source(path, fault), flags, own_labels=True, always_open=True)
     return rows if fault or rows[0].row is not None else []
 
 
-def _rows(
-    source: Source, flags: ReadingFlags, own_labels: bool = False, look: bool = False
+def _split_into_rows(
+    source: Source, flags: ReadingFlags, own_labels: bool = False, always_open: bool = False
 ) -> list[Source]:
-    """A source per row if the file has one window per row, and otherwise the source itself.
+    """Return one source per row if the file has one window per row, and otherwise `[source]`.
 
-    Formats that are slow to open are looked into only with `look`, or if the flags speak of rows.
-    With `own_labels`, those of the table come before those of the source.
+    Opening a file takes time, so it is opened only if a quick look or the flags suggest such a
+    table, or with `always_open`. With `own_labels`, the table's labels replace those of `source`;
+    without it, they only fill in missing ones.
     """
     path, flags = source.path, source.reading_flags(flags)
-    if not (look or flags.rows == "windows" or flags.label_column or _may_hold_windows(path)):
+    if not (
+        always_open or flags.rows == "windows" or flags.label_column or _may_hold_windows(path)
+    ):
         return [source]
     try:
         windows = read_file(path, flags).windows
     except (InputError, MemoryError) as error:
-        if look and _may_hold_windows(path):
+        if always_open and _may_hold_windows(path):
             raise InputError(f"{path}: {error or 'out of memory'}") from error
-        return [source]  # the cause is reported when it is read
+        return [source]  # the error is reported later, when the file is read as a recording
     if windows is None:
         return [source]
     labels = {k: v for k, v in windows.labels.items() if own_labels or not getattr(source, k)}
@@ -181,6 +201,7 @@ def _rows(
 
 
 def _may_hold_windows(path: Path) -> bool:
+    """A quick test for a table of windows: by the extension, or by very many cells in a line."""
     if path.suffix.lower() in (".npz", ".parquet"):
         return True
     if READERS.get(path.suffix.lower(), "text") != "text":
@@ -194,6 +215,7 @@ def _may_hold_windows(path: Path) -> bool:
 
 
 def _unify_spelling(catalog: Catalog, field: str) -> None:
+    """Merge labels that differ only in case, spacing or number format into the first spelling."""
     first: dict[str, str] = {}
     for index, source in enumerate(catalog.sources):
         label = unicodedata.normalize("NFC", getattr(source, field))

@@ -1,15 +1,17 @@
-"""Tell a file's signals from its other columns, and choose among them."""
+"""Decide which of a file's columns are signals, and choose the ones to read."""
 
 import re
 from dataclasses import replace
 
 from models.data.flags import ReadingFlags
-from models.data.formats.contents import Column, Contents, Stored
+from models.data.formats.contents import Column, Contents, LazyArray
 from models.data.formats.names import plain_name
 from models.data.formats.time_columns import is_clock, is_index, is_named_clock, mentions_time
 from models.errors import InputError, listing
 
 MAX_CHOSEN = 64
+# Patterns for the names of columns and settings, as `plain_name` spells them. In RATE_NAME, `whose`
+# is a word in front, such as "tacho" in "tacho sample rate".
 RATE_NAME = (
     r"(f ?s|sr|sfreq|srate|odr|abtast(rate|frequenz)|samples per second|sampl(ed at|ing(?= k?hz))|"
     r"(?P<whose>\w+ )?(samp(le|les|ling)?|scan|acquisition|data) ?(rate|freq|frequency))"
@@ -22,64 +24,78 @@ _NOT_VIBRATION = re.compile(
 
 
 def is_measurement(column: Column) -> bool:
-    """Numbers, sound or damaged, that are not named as a speed, a load, a label or the like."""
-    numeric = column.flaw or (column.size and column.kind in "iufmM")
+    """Whether a column holds numbers and is not named as a speed, load, label or the like.
+
+    A damaged column of numbers counts too.
+    """
+    numeric = column.problem or (column.size and column.kind in "iufmM")
     return bool(numeric) and not _NOT_VIBRATION.fullmatch(plain_name(column.name))
 
 
 def signals_of(contents: Contents, flags: ReadingFlags) -> dict[int, Column]:
-    """The columns that could be the signal, by position."""
+    """The columns that could be the vibration signal, keyed by their position in the file."""
     sizes = [column.size for column in contents.columns]
-    linked = [column.clock for column in contents.columns if column.clock]
-    linked += matches(contents, flags.time_column) if flags.time_column else []
+    known_time_columns = [column.clock for column in contents.columns if column.clock]
+    known_time_columns += matches(contents, flags.time_column) if flags.time_column else []
 
-    def keeps_time(column: Column) -> bool:
-        if column in linked:
+    def is_time_or_index(column: Column) -> bool:
+        if column in known_time_columns:
             return True
-        # Only a series as long as another can time it, so no other need be loaded.
-        is_paired, is_named = (
-            sizes.count(column.size) > 1,
-            mentions_time(column) or is_index(column),
-        )
-        in_file = isinstance(column.data, Stored) and not column.is_unnamed
-        if flags.channel and in_file and not (is_paired and is_named):
+        # Checking a column's values loads it from disk. A time column must be as long as some other
+        # column, so the rest can be ruled out without loading them.
+        has_same_length_as_another = sizes.count(column.size) > 1
+        has_time_name = mentions_time(column) or is_index(column)
+        is_on_disk = isinstance(column.data, LazyArray) and not column.is_unnamed
+        if flags.channel and is_on_disk and not (has_same_length_as_another and has_time_name):
             return is_named_clock(column)
-        return (is_paired or is_named or len(sizes) == 1) and is_clock(column)
+        return (has_same_length_as_another or has_time_name or len(sizes) == 1) and is_clock(column)
 
     found = enumerate(contents.columns)
-    return {i: column for i, column in found if is_measurement(column) and not keeps_time(column)}
+    return {
+        i: column for i, column in found if is_measurement(column) and not is_time_or_index(column)
+    }
 
 
 def choose_channels(
     contents: Contents, flags: ReadingFlags, trained: str | None = None
 ) -> list[Column]:
-    """Those of a list such as `x,y,z`, each of which must be there, or else one channel."""
+    """The columns to read: those that --channel names, or else the run's `trained` channels.
+
+    Every channel in a list such as `x,y,z` must be present. For a single channel, see
+    `_choose_one`.
+    """
     wanted = flags.channel or trained or ""
     if "," not in wanted or matches(contents, wanted):
         return [_choose_one(contents, flags, trained)]
     if len(names := wanted.split(",")) > MAX_CHOSEN:
         raise InputError(f"--channel names {len(names)} channels; the limit is {MAX_CHOSEN}")
-    chosen = [_choose_one(contents, replace(flags, channel=n), exact=True) for n in names]
+    chosen = [_choose_one(contents, replace(flags, channel=n), no_fallback=True) for n in names]
     if len(set(chosen)) < len(chosen):
         raise InputError(f"--channel {wanted} names one channel twice")
     return chosen
 
 
 def _choose_one(
-    contents: Contents, flags: ReadingFlags, trained: str | None = None, exact: bool = False
+    contents: Contents, flags: ReadingFlags, trained: str | None = None, no_fallback: bool = False
 ) -> Column:
-    """The channel that the user names, or the file's only signal, or the one used in training."""
-    wanted = flags.channel or trained or (None if exact else contents.default_channel)
+    """Choose one column, or raise an error that lists the choices.
+
+    The wanted channel is --channel, or else `trained`, or else the default of the file's data set.
+    If the file lacks it but has only one signal, that signal is read with a note, unless
+    `no_fallback` is set.
+    """
+    wanted = flags.channel or trained or (None if no_fallback else contents.default_channel)
     found = matches(contents, wanted) if wanted else []
     found = [c for c in found if not (mentions_time(c) and is_clock(c))] or found
-    usable = len(found) == 1 and (found[0].flaw or (found[0].size and found[0].kind in "iuf"))
+    usable = len(found) == 1 and (found[0].problem or (found[0].size and found[0].kind in "iuf"))
     usable = usable and (flags.channel or is_measurement(found[0]))
     if usable and (flags.time_column == "none" or not is_clock(found[0])):
         return found[0]
     signals = signals_of(contents, flags)
-    if len(signals) == 1 and not exact:
+    if len(signals) == 1 and not no_fallback:
         (only,) = signals.values()
-        # Text under another name than a remark's may be a channel that failed from the start.
+        # A column of text may be a sensor that failed from the first sample on. Say that it was
+        # skipped, unless its name shows that it holds remarks.
         for column in contents.columns:
             if column.kind == "O" and not _NOT_VIBRATION.fullmatch(plain_name(column.name)):
                 if found == [column] and not column.is_unnamed and not str(wanted).isdecimal():
@@ -97,28 +113,32 @@ def _choose_one(
         contents.notes.append(f"read its usual channel, {usual.name}, in place of {trained!r}")
         return usual
     if not signals:
-        flaws = [column.flaw for column in contents.columns if column.flaw]
+        problems = [column.problem for column in contents.columns if column.problem]
         names = listing(column.name for column in contents.columns)
         others = f"only {names}" if names else "nor any series of real numbers"
-        raise InputError(flaws[0] if flaws else f"holds no vibration signal, {others}")
+        raise InputError(problems[0] if problems else f"holds no vibration signal, {others}")
     if not wanted:
         problem = "has several channels"
     elif len(found) == 1:
         problem = f"column {wanted!r} is a time or index column, or holds no signal"
     else:
         problem = f"has {'several channels like' if found else 'no channel'} {wanted!r}"
-    offer = listing(c.name if c.name == str(i) else f"{c.name} ({i})" for i, c in signals.items())
-    flaws = [f"{column.flaw}. It " for column in signals.values() if column.flaw]
-    raise InputError(
-        f"{''.join(flaws[:1])}{problem}; choose one, or several as a,b,c, with --channel: {offer}"
-    )
+    choices = listing(c.name if c.name == str(i) else f"{c.name} ({i})" for i, c in signals.items())
+    if damaged := next((column for column in signals.values() if column.problem), None):
+        problem = f"{damaged.problem}. It {problem}"
+    raise InputError(f"{problem}; choose one, or several as a,b,c, with --channel: {choices}")
 
 
 def matches(contents: Contents, wanted: str) -> list[Column]:
-    """By whole name, then by position, then by a word of the name, as DE is of X105_DE_time."""
+    """The columns that `wanted` refers to.
+
+    It is tried as a full name, then as a position from 0, then as one word of a name (so "DE" finds
+    X105_DE_time).
+    """
     key, columns = wanted.strip().casefold(), contents.columns
-    if exact := [column for column in columns + contents.strays if column.name.casefold() == key]:
-        return exact
+    searched = columns + contents.other_columns
+    if same_name := [column for column in searched if column.name.casefold() == key]:
+        return same_name
     if key.isdecimal():
         return columns[int(key) : int(key) + 1]
     word = re.compile(rf"(?<![^\W_]){re.escape(key)}(?![^\W_])")

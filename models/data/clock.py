@@ -1,4 +1,7 @@
-"""Check a time or index column for gaps, and measure its step."""
+"""Check a clock for gaps, and measure its step.
+
+A clock, here and in the other readers, is a column that holds each sample's time or index.
+"""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -7,11 +10,11 @@ import numpy as np
 
 from models.data.formats.contents import Column
 from models.data.formats.names import seconds_in
-from models.data.formats.time_columns import JUDGED, is_clock, mentions_time, unit_of
+from models.data.formats.time_columns import EXAMINED_VALUES, is_clock, mentions_time, unit_of
 from models.errors import InputError
 
-MAX_LOST = 4  # samples in one place; more are a gap
-MAX_LOST_SHARE = 0.01
+MAX_LOST = 4  # a clock that skips more samples than this at once has a gap
+MAX_LOST_SHARE = 0.01  # of all samples; skipping more than this in total is an error too
 _BLOCK = 2**15
 _UNIT_NAMES = {1e-9: "ns", 1e-6: "us", 1e-3: "ms", 1.0: "s", 60.0: "min", 3600.0: "h"}
 _ADVICE = "split the file there, or give --time-column none to read it as it is"
@@ -19,33 +22,36 @@ _ADVICE = "split the file there, or give --time-column none to read it as it is"
 
 @dataclass(frozen=True)
 class Timing:
-    step: float  # from one sample to the next, in the column's unit
-    precision: float  # of the step, as a share of it
+    step: float  # the time from one sample to the next, in the column's unit
+    precision: float  # the relative uncertainty of `step`
     note: str | None = None
 
 
 def join_clock_parts(columns: list[Column]) -> None:
-    """Add up a time that is spread over columns, such as hour, minute, second and microsecond.
+    """Combine a time that is spread over columns, such as hour, minute, second and microsecond.
 
-    The last of them gets the sum and the others are emptied, so that no column moves.
+    The last of those columns receives the total. The others are emptied, not removed, so that every
+    column keeps its position.
     """
     units = [seconds_in(unit_of(c) or "") if mentions_time(c) else None for c in columns]
+    # FEMTO's files have these four columns first, with no header.
     if len(columns) > 4 and all(c.is_unnamed and c.kind in "iuf" for c in columns[:4]):
-        hours, minutes, seconds, rest = (column.values[:JUDGED] for column in columns[:4])
-        steady = all(
+        hours, minutes, seconds, rest = (column.values[:EXAMINED_VALUES] for column in columns[:4])
+        is_steady = all(
             (np.diff(v) != 0).mean() < 0.05 for v in (hours, minutes, seconds) if v.size > 1
         )
-        if steady and hours.max(initial=0) < 24 and is_clock(Column("", rest)):
+        if is_steady and hours.max(initial=0) < 24 and is_clock(Column("", rest)):
             units[:4] = 3600.0, 60.0, 1.0, 1e-6 if rest.max() > 1000 else 1e-3
     for index, (coarse, fine) in enumerate(pairwise(columns)):
         large, small = units[index : index + 2]
         if not (large and small and large > small and coarse.size == fine.size > 1):
             continue
-        if fine.kind not in "iuf" or coarse.kind not in "iufmM" or coarse.flaw or fine.flaw:
+        if fine.kind not in "iuf" or coarse.kind not in "iufmM" or coarse.problem or fine.problem:
             continue
         whole = _numbers(coarse) if coarse.kind in "mM" else coarse.values.astype(float)
         if not (whole % 1).any() and fine.values.min() >= 0 and fine.values.max() <= large / small:
-            if whole[0] > whole[-1]:  # midnight, or the next hour or minute
+            # The coarse column wrapped around, as the hour does at midnight.
+            if whole[0] > whole[-1]:
                 whole = np.unwrap(whole, period=24 if large == 3600 else 60)
             fine.data = whole * round(large / small) + fine.values
             fine.name, fine.unit = "time", _UNIT_NAMES[small]
@@ -53,7 +59,11 @@ def join_clock_parts(columns: list[Column]) -> None:
 
 
 def _numbers(clock: Column) -> np.ndarray:
-    """Counted from the first value, so that nanoseconds since 1970 keep their last digits."""
+    """The clock's values as floats; timestamps become seconds.
+
+    Timestamps and integers are counted from the first value, because a float cannot hold all the
+    digits of nanoseconds since 1970.
+    """
     values = clock.values
     if values.dtype.kind in "mM":
         return (values - values[0]) / np.timedelta64(1, "s")
@@ -63,13 +73,17 @@ def _numbers(clock: Column) -> np.ndarray:
 
 
 def measure(clock: Column) -> Timing | None:
-    """Refuse a clock with a gap. The result is None if it hardly ticks."""
-    if clock.flaw:
-        raise InputError(f"{clock.flaw}; --time-column none reads the file without it")
+    """Measure a clock's step. Raises `InputError` if it has a gap.
+
+    Returns None if its value changes too few times to give a step.
+    """
+    if clock.problem:
+        raise InputError(f"{clock.problem}; --time-column none reads the file without it")
     times = _numbers(clock)
     if (count := times.size - 1) < 2:
         return None
-    # In blocks that stay in the cache, as most clocks are even and need no more than this.
+    # Most clocks are evenly spaced, and their shortest and longest step are enough to show that.
+    # The steps are computed in blocks that fit in the CPU cache.
     blocks = (np.diff(times[start : start + _BLOCK + 1]) for start in range(0, count, _BLOCK))
     extremes = np.array([(block.min(), block.max()) for block in blocks])
     shortest, longest = extremes.min(), extremes.max()
@@ -80,7 +94,8 @@ def measure(clock: Column) -> Timing | None:
     if np.isnan(shortest):
         row = np.isnan(times).argmax() + 1
         raise InputError(f"gap in the recording: column {clock.name} is empty at sample {row}")
-    for at in np.flatnonzero(steps < 0).tolist():  # a counter may overflow
+    # A backward step is allowed only where an integer counter overflows.
+    for at in np.flatnonzero(steps < 0).tolist():
         bits = next((b for b in (8, 16, 32) if 0 < steps[at] + 2**b <= 1.5 * longest), None)
         if bits is None or clock.kind not in "iu":
             raise _gap(clock, at)
@@ -91,38 +106,47 @@ def measure(clock: Column) -> Timing | None:
 
 
 def _measure_uneven(clock: Column, times: np.ndarray, steps: np.ndarray) -> Timing | None:
-    """A rounded clock repeats its values, so go by its ticks: the samples where it changes."""
+    """Measure a clock with unequal steps, which may come from rounding, jitter or lost samples.
+
+    A rounded clock repeats each value for several samples. Each run of equal values is called a
+    tick here, and the step is measured from tick to tick.
+    """
     starts = np.r_[0, np.flatnonzero(steps) + 1]
     repeats = np.diff(starts, append=times.size)
     values, middles = times[starts], starts + (repeats - 1) / 2
-    inner = slice(1, -1) if repeats.max() > 1 else slice(None)  # the end ticks may be partial
+    # The first and last tick may be cut short, so they are left out.
+    inner = slice(1, -1) if repeats.max() > 1 else slice(None)
     ticks, places = values[inner], middles[inner]
     if ticks.size < 2:
         return None
     lag = min(16, ticks.size // 8 + 1)
     usual = np.median((ticks[lag:] - ticks[:-lag]) / (places[lag:] - places[:-lag]))
-    # A step is explained by as many samples as a tick near it holds. The rest were lost.
-    held = np.maximum(np.maximum(repeats[:-1], repeats[1:]), np.r_[1, repeats[:-2]])
-    lost = np.diff(values) / usual - held
-    if (gaps := lost > MAX_LOST + 0.5 + 0.02 * held).any():
+    # Convert each step between ticks to a number of samples. The longest tick nearby accounts for
+    # some of them, and any others were lost.
+    explained = np.maximum(np.maximum(repeats[:-1], repeats[1:]), np.r_[1, repeats[:-2]])
+    lost = np.diff(values) / usual - explained
+    if (gaps := lost > MAX_LOST + 0.5 + 0.02 * explained).any():
         raise _gap(clock, starts[gaps.argmax() + 1] - 1)
     span, count = ticks[-1] - ticks[0], places[-1] - places[0]
-    drops = (lost > 0.75) & (held == 1)
-    steady = np.quantile(abs(lost), 0.6) < 0.2  # most steps are alike, so the clock is no cause
+    drops = (lost > 0.75) & (explained == 1)
+    # Most steps are equal, so a longer one is a lost sample and not jitter.
+    is_steady = np.quantile(abs(lost), 0.6) < 0.2
     missing = int(lost[drops].round().sum())
-    if steady and 0 < missing <= max(MAX_LOST, MAX_LOST_SHARE * times.size):
-        note = f"column {clock.name} skips {missing} sample{'s' * (missing > 1)}; read on past that"
+    if is_steady and 0 < missing <= max(MAX_LOST, MAX_LOST_SHARE * times.size):
+        note = f"column {clock.name} skips {missing} sample{'s' * (missing > 1)}; read it anyway"
         return Timing(span / (count + missing), 2 * min(1, np.ptp(lost[~drops])) / count, note)
-    drift = np.ptp((ticks - ticks[0]) * count / span - places)  # in samples, from an even clock
-    allowed = 2 * repeats.max() + (1 if steady and missing else MAX_LOST + 0.02 * count)
-    stopped = max(repeats[0], repeats[-1]) - 2 * repeats[inner].max()  # at its start or end
+    # How far it deviates from an evenly spaced clock, in samples.
+    drift = np.ptp((ticks - ticks[0]) * count / span - places)
+    allowed = 2 * repeats.max() + (1 if is_steady and missing else MAX_LOST + 0.02 * count)
+    # Samples for which the clock stands still at its start or end.
+    stopped = max(repeats[0], repeats[-1]) - 2 * repeats[inner].max()
     if drift > allowed or stopped > MAX_LOST:
         drift = max(drift, stopped)
         raise InputError(
             f"column {clock.name} runs unevenly, by up to {drift:.0f} samples; "
             "resample the file, or give --time-column none to read it as it is"
         )
-    uneven = f"column {clock.name} has uneven steps; took their mean" if missing else None
+    uneven = f"column {clock.name} has uneven steps; used their mean" if missing else None
     return Timing(span / count, 2 / count, uneven)
 
 

@@ -6,15 +6,16 @@ from models.data.recording import Recording
 from models.data.splits import Split, split_recordings
 from models.errors import InputError
 
-MIN_FILES = 5  # of every class, so that a fifth of them is a whole file
+MIN_FILES = 5  # per class, for a split by file: a fifth of them is then at least one file
 
 
 def default_split(
     recordings: list[Recording], from_manifest: bool, *, window: int, context: int, seed: int
 ) -> Split:
-    """Test on parts if a manifest names them, on files if there are enough, and else by time.
+    """Hold out physical parts if a manifest names them, else files if there are enough.
 
-    A public data set's parts are its severities, which holding them out would leave unlearnt.
+    Otherwise split by time. The parts of a public data set are not used: there each part is one
+    severity, so holding it out would leave that severity out of training.
     """
     files = defaultdict(set)
     for recording in recordings:

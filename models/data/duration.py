@@ -1,4 +1,4 @@
-"""How long a window the default recipes use. It is a time, not a number of samples."""
+"""Choose the default window: about a third of a second, or less if the files are short."""
 
 import math
 from collections import defaultdict
@@ -9,13 +9,14 @@ from models.data.sizes import MAX_WINDOW, MIN_WINDOW, PAPER_WINDOW
 from models.data.splits import MIN_WINDOWS_TO_CUT
 from models.errors import InputError
 
-SECONDS = 1 / 3  # three turns of a shaft at 10 Hz, and lines 3 Hz apart in the envelope spectrum
-TURNS = 3
-WITHOUT_A_RATE = 4096
-MANY_FILES = 10  # of a class: enough to learn from, even with one window in each
-# The fewest windows per file that a class of one or two files needs, to validate and test too.
-PIECES = {1: MIN_WINDOWS_TO_CUT, 2: 2}
-SLACK = 0.97  # a window fills this much of a short file, as the next one may be a little shorter
+SECONDS = 1 / 3  # three turns of a 10 Hz shaft, and a resolution of 3 Hz in the envelope spectrum
+TURNS = 3  # a slower shaft gets a longer window, to hold this many turns
+WINDOW_WITHOUT_RATE = 4096
+MANY_FILES = 10  # a class with this many files can be learnt even from one window per file
+# By a class's number of files: the windows that each must hold for training, validation and test.
+WINDOWS_NEEDED = {1: MIN_WINDOWS_TO_CUT, 2: 2}
+# The share of a short file that a window may fill, since later files may be a little shorter.
+MAX_FILL = 0.97
 
 
 def _seconds(recordings: list[Recording]) -> float:
@@ -23,18 +24,19 @@ def _seconds(recordings: list[Recording]) -> float:
 
 
 def wanted_window(recordings: list[Recording], rate: float | None) -> int:
-    """The window if the recordings are long enough: a power of two, in samples at `rate`."""
-    wanted = 2 ** round(math.log2(rate * _seconds(recordings))) if rate else WITHOUT_A_RATE
+    """The window that long recordings would get: a power of two, in samples at `rate`."""
+    wanted = 2 ** round(math.log2(rate * _seconds(recordings))) if rate else WINDOW_WITHOUT_RATE
     return min(max(wanted, PAPER_WINDOW), MAX_WINDOW)
 
 
 def _length(recording: Recording, rate: float | None) -> int:
+    """The recording's number of samples once it is resampled to `rate`."""
     own = recording.sample_rate
     return int(recording.signal.shape[-1] * (rate / own if rate and own else 1))
 
 
 def check_window(recordings: list[Recording], rate: float | None, window: int) -> None:
-    """Refuse a window that some recording cannot fill."""
+    """Raise `InputError` if any recording is shorter than the window."""
     shortest = min(recordings, key=lambda recording: _length(recording, rate))
     if (length := _length(shortest, rate)) < window:
         remedy = (
@@ -50,12 +52,15 @@ def check_window(recordings: list[Recording], rate: float | None, window: int) -
 def choose_window(
     recordings: list[Recording], rate: float | None, folds: int = 0, wanted: int | None = None
 ) -> tuple[int, list[str]]:
-    """The window in samples at `rate`, and a note if it is shorter than it should be.
+    """Return the window in samples at `rate`, and a note if it had to be shorter than `wanted`.
 
-    Every recording must hold a window, and each class's usual recording enough to cut by time,
-    unless the class has many files that no window would let be cut: those are held out whole.
-    For cross-validation, each class must also have a window for each of the `folds`.
-    From 1024 samples up it is a power of two. It is less only where the data leaves no choice.
+    The window is shortened until:
+    - every recording holds at least one window;
+    - each class's recording of median length holds enough windows to be split by time, unless the
+      class has many short files, which are held out whole instead;
+    - in cross-validation, each class has a window for each of the `folds`.
+
+    The result is a power of two of at least 1024, unless the data is too short even for 1024.
     """
 
     def length(recording: Recording) -> int:
@@ -69,25 +74,30 @@ def choose_window(
 
     usual = {name: median_low(members) for name, members in lengths.items()}
 
-    def room(recording: Recording) -> int:
+    def comfortable_window(recording: Recording) -> int:
+        """The longest window for this recording that meets the conditions above."""
         own, name = length(recording), (recording.source.fault, recording.source.severity)
         files = len(lengths[name])
         whole = files >= MANY_FILES and own < MIN_WINDOWS_TO_CUT * PAPER_WINDOW
         pieces = max(1 if whole else MIN_WINDOWS_TO_CUT, math.ceil(folds / (files // 2 + 1)))
         return own // pieces if own == usual[name] else own
 
-    def utmost(recording: Recording) -> int:
+    def longest_possible_window(recording: Recording) -> int:
         """The longest window that allows any split at all."""
         own, name = length(recording), (recording.source.fault, recording.source.severity)
-        pieces = PIECES.get(len(lengths[name]), 1) if own == usual[name] else 1
+        pieces = WINDOWS_NEEDED.get(len(lengths[name]), 1) if own == usual[name] else 1
         return min(own // pieces, sum(lengths[name]) // max(folds, 1))
 
-    tightest = min(recordings, key=utmost)
-    if utmost(tightest) < PAPER_WINDOW:
-        window = min(wanted, max(MIN_WINDOW, int(SLACK * utmost(tightest)) // 32 * 32))
+    limiting = min(recordings, key=longest_possible_window)
+    if longest_possible_window(limiting) < PAPER_WINDOW:
+        window = min(
+            wanted, max(MIN_WINDOW, int(MAX_FILL * longest_possible_window(limiting)) // 32 * 32)
+        )
     else:
-        tightest = min(recordings, key=room)
-        window = min(wanted, 2 ** (max(room(tightest), PAPER_WINDOW).bit_length() - 1))
+        limiting = min(recordings, key=comfortable_window)
+        window = min(
+            wanted, 2 ** (max(comfortable_window(limiting), PAPER_WINDOW).bit_length() - 1)
+        )
     if rate and window == MAX_WINDOW and window < rate * seconds / TURNS:
         return window, [
             f"the longest window, {window} samples, is less than a turn of a shaft at "
@@ -96,6 +106,6 @@ def choose_window(
     if window == wanted or (rate and window >= rate * seconds):
         return window, []
     return window, [
-        f"recordings as short as {tightest.name} limit the window to {window} samples; "
-        f"{wanted} would stand noise and changes of speed better"
+        f"recordings as short as {limiting.name} limit the window to {window} samples; "
+        f"{wanted} would cope better with noise and changes of speed"
     ]

@@ -11,15 +11,15 @@ SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "space":
 
 @dataclass(frozen=True, kw_only=True)
 class ReadingFlags:
-    """What the user says about the files. A manifest's columns of the same names come first."""
+    """How to read the files. For one file, a manifest's column of the same name overrides these."""
 
     channel: Name = None
     """The signal's name, or its column number from 0, in files that have several.
-    Commas join several channels, as in x,y,z."""
+    To read several channels, separate them with commas, as in x,y,z."""
     sample_rate: Hertz = None
-    """For files that do not state theirs."""
+    """The sample rate of files that do not state their own."""
     force_sample_rate: Hertz = None
-    """For all files, whatever they state."""
+    """The sample rate of all files, even those that state another."""
     rpm: Number = None
     """Shaft speed. Default: the file's, if it states one."""
     unit: Name = None
@@ -29,15 +29,15 @@ class ReadingFlags:
     time_unit: Annotated[TimeUnit | None, shown_as("{ns,us,ms,s,min,h,days}")] = None
     """The time column's unit."""
     separator: Annotated[str | None, shown_as("CHAR")] = None
-    """Between the cells of a text file: one character, or comma, semicolon, tab or space."""
+    """What separates the cells of a text file: a character, or comma, semicolon, tab or space."""
     decimal: Annotated[Literal[".", ","] | None, shown_as("CHAR")] = None
-    """The decimal mark of a text file, . or , The other one may then group thousands."""
+    """The decimal mark of a text file, "." or ",". The other mark may then group thousands."""
     skip_rows: Count = None
     """Lines to ignore at the top of a text file or worksheet."""
     encoding: Name = None
-    """Of text files, such as cp1252 or utf-16. Default: UTF-8."""
+    """The encoding of text files, such as cp1252 or utf-16. Default: UTF-8."""
     rows: Annotated[Literal["samples", "windows"] | None, shown_as("{samples,windows}")] = None
-    """What each row of a table holds."""
+    """Whether each row of a table is one sample of every channel, or one whole window."""
     label_column: Name = None
     """In a table with one window per row, the name or number of the column of faults."""
     name_pattern: Annotated[str | None, shown_as("PATTERN")] = None

@@ -1,4 +1,8 @@
-"""Tasks and classes. A class is one combination of labels that training has seen."""
+"""Tasks, labels and classes.
+
+A task is one thing to predict: the fault, the severity or the working condition. A class is a
+combination of one label per task that occurs in the training data.
+"""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -25,6 +29,7 @@ def is_healthy_word(label: str) -> bool:
 
 
 def check_faults(faults: Iterable[str]) -> None:
+    """Refuse a fault called "unknown", which could not be told from the verdict of that name."""
     if taken := [name for name in faults if label_key(name) == UNKNOWN]:
         raise InputError(
             f"the label {taken[0]!r} is reserved for recordings that resemble no class; rename it"
@@ -53,7 +58,7 @@ class Labels:
 
     @cached_property
     def table(self) -> np.ndarray:
-        """[classes, tasks]: each class as indices into `names`."""
+        """[classes, tasks]: the labels of each class, as indices into `names`."""
         return self.encode(self.classes)
 
     @cached_property
@@ -70,7 +75,7 @@ class Labels:
         return tuple(found.values())
 
     def notes(self, sources: Sequence[Source]) -> list[str]:
-        """Name the recordings that a task must do without."""
+        """Notes that name the recordings which have no label for some task."""
         rows = [(source.path, self.of(source)) for source in sources]
         return [
             f"no {task} is given, so that task leaves out: {listing(paths, 3)}"
@@ -87,31 +92,38 @@ class Labels:
         return np.array(codes, dtype=np.int64)
 
     def allowed(self, targets: np.ndarray) -> np.ndarray:
-        """[rows, classes]: the classes that agree with all that `targets` [rows, tasks] says."""
+        """[rows, classes]: True where a class matches every label given in `targets` [rows, tasks].
+
+        A row with a missing label (-1) matches several classes.
+        """
         return ((targets[:, None] == self.table) | (targets[:, None] < 0)).all(axis=2)
 
 
 def learn_labels(
     sources: Sequence[Source], tasks: tuple[str, ...], healthy: Sequence[str] = ()
 ) -> Labels:
-    """The classes of the training recordings."""
+    """Collect the classes that occur in the training recordings.
+
+    `healthy` names the healthy labels. If it is empty, they are recognised by name, such as
+    "normal".
+    """
     check_faults({source.fault for source in sources})
-    graded = {source.fault for source in sources if source.severity}
-    classes, ungraded = set(), []
+    with_severity = {source.fault for source in sources if source.severity}
+    classes, without_severity = set(), []
     for source in sources:
         row = {task: getattr(source, task) for task in tasks}
         if row.get("condition") == "":
             raise InputError(f"{source.path}: has no condition, which --predict-condition needs")
-        if "severity" in row and source.fault not in graded:
+        if "severity" in row and source.fault not in with_severity:
             row["severity"] = NO_SEVERITY
         if all(row.values()):
             classes.add(tuple(row.values()))
         elif "condition" in row:
-            ungraded.append(source)
-    taught = {(labels[0], labels[-1]) for labels in classes}
-    if lone := [s.path for s in ungraded if (s.fault, s.condition) not in taught]:
+            without_severity.append(source)
+    seen = {(labels[0], labels[-1]) for labels in classes}
+    if unmatched := [s.path for s in without_severity if (s.fault, s.condition) not in seen]:
         raise InputError(
-            f"{listing(lone, 3)}: --predict-condition needs a severity here, as no other "
+            f"{listing(unmatched, 3)}: --predict-condition needs a severity here, as no other "
             "recording of that fault has one at that condition"
         )
     if not 2 <= len(classes) <= MAX_CLASSES:

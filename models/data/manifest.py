@@ -1,4 +1,4 @@
-"""A manifest: a table with one recording per row."""
+"""Read a manifest: a table that lists one recording per row, with its labels and settings."""
 
 import csv
 import math
@@ -26,7 +26,10 @@ _TITLE_LINES = 50
 
 
 def is_manifest(path: Path) -> bool:
-    """Whether a column called `file` names recordings, unlike a logger's line `File: run 7`."""
+    """Whether the file is a manifest: it is named so, or its `file` column lists recordings.
+
+    A recording whose title has a line such as `File: run 7` is not one.
+    """
     if path.stem.lower() == "manifest":
         return True
     if READERS.get(path.suffix.lower(), "text") != "text":
@@ -45,7 +48,7 @@ def is_manifest(path: Path) -> bool:
 
 
 def read_manifest(path: Path, required: tuple[str, ...]) -> tuple[list[Source], list[str]]:
-    """Return the rows, and notes on anything passed over."""
+    """Return a source per row, and notes on ignored columns. `required` columns must be filled."""
     try:
         check_file(path, MAX_BYTES)
         lines = _lines(path)
@@ -93,6 +96,7 @@ def _column_name(cell: str) -> str:
 
 
 def _find_header(lines: list[str], required: tuple[str, ...]) -> tuple[int, str, list[str]]:
+    """Return the header's line number, the separator, and the columns' names."""
     for number, line in enumerate(lines[:_TITLE_LINES]):
         for separator in ",;\t|" if "file" in line.casefold() else "":
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
@@ -121,7 +125,10 @@ def _source(
 
 
 def labelled(source: Source, row: Mapping[str, str]) -> Source:
-    """The source with the cells of a manifest's row that are not blank. `time` stays text."""
+    """`source` with the non-blank cells of a manifest's row filled in.
+
+    `time` is still text afterwards; `with_times` parses it.
+    """
     given: dict[str, Any] = {name: row[name] for name in COLUMNS[1:] if row.get(name)}
     for name in given.keys() & {"sample_rate", "rpm"}:
         given[name] = _number(name, given[name])
@@ -136,28 +143,30 @@ def labelled(source: Source, row: Mapping[str, str]) -> Source:
 
 
 def with_times(sources: list[Source]) -> list[Source]:
-    """Read each `time`: all as numbers, or all as dates in one notation."""
+    """Parse every source's `time`. They must all be numbers, or all dates in the same notation."""
     texts = sorted({str(source.time) for source in sources if source.time is not None})
     times: dict[Any, datetime | float]
     if all(re.fullmatch(r"[+-]?\d+([.,]\d+)?(e[+-]?\d+)?", text, re.I) for text in texts):
         times = {text: float(text.replace(",", ".")) for text in texts}
     else:
-        readings = [{text: _date(text, day_first) for text in texts} for day_first in (True, False)]
-        whole = [reading for reading in readings if None not in reading.values()]
-        if not whole:
-            odd = next((t for t in texts if not any(reading[t] for reading in readings)), texts[0])
-            raise InputError(
-                f"the time {odd!r} is not a date like the rest; write 2024-05-31 14:00"
+        parsed = [{text: _date(text, day_first) for text in texts} for day_first in (True, False)]
+        complete = [reading for reading in parsed if None not in reading.values()]
+        if not complete:
+            culprit = next(
+                (t for t in texts if not any(reading[t] for reading in parsed)), texts[0]
             )
-        if whole[0] != whole[-1]:
-            odd = next(text for text in texts if whole[0][text] != whole[-1][text])
-            raise InputError(f"in the time {odd!r}, day and month could swap; write 2024-05-31")
-        times = whole[0]  # type: ignore[assignment]
+            raise InputError(
+                f"the time {culprit!r} is not a date like the rest; write 2024-05-31 14:00"
+            )
+        if complete[0] != complete[-1]:
+            culprit = next(text for text in texts if complete[0][text] != complete[-1][text])
+            raise InputError(f"in the time {culprit!r}, day and month could swap; write 2024-05-31")
+        times = complete[0]  # type: ignore[assignment]
     return [replace(s, time=times[s.time]) if s.time in times else s for s in sources]
 
 
 def _date(text: str, day_first: bool) -> datetime | None:
-    """None if the text is no date with its day and month in that order."""
+    """Parse a date, or return None if it is not valid with the day and month in that order."""
     if match := re.fullmatch(r"(\d{4})\W?(\d\d)\W?(\d\d)[_.T -](\d\d)[_.-](\d\d)[_.-](\d\d)", text):
         text = "{}-{}-{} {}:{}:{}".format(*match.groups())  # as in file names
     parts = re.match(r"(\d\d?)([./-])(\d\d?)\2\d\d", text)
@@ -172,7 +181,10 @@ def _date(text: str, day_first: bool) -> datetime | None:
 
 
 def _locate(folder: Path, name: str) -> Path:
-    """Windows writes backslashes, and macOS stores accents as separate characters."""
+    """The path of a listed file, even if the manifest was written on another operating system.
+
+    Windows writes backslashes, and macOS stores an accent as a character of its own.
+    """
     slashed = name.replace("\\", "/")
     spellings = [name, *(unicodedata.normalize(form, slashed) for form in ("NFC", "NFD"))]
     return next((folder / s for s in spellings if (folder / s).exists()), folder / name)

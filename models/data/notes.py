@@ -1,9 +1,9 @@
-"""Notes on many files, gathered so that each is printed once."""
+"""Collect the notes on many files, so that a note that applies to several is printed once."""
 
 from collections import Counter
 from collections.abc import Iterable
 
-_NAMED = 3  # files named in front of a note; the rest are counted
+_NAMED = 3  # how many files a note names; the others are only counted
 
 
 class Notes:
@@ -18,7 +18,7 @@ class Notes:
                 self._names.setdefault(note, []).append(file)
 
     def lines(self) -> list[str]:
-        """Each distinct note, after the files that it is about."""
+        """One line per distinct note, in the form "a.csv, b.csv: note"."""
         lines = []
         for note, names in self._names.items():
             rest = self._counts[note] - len(names)

@@ -14,7 +14,10 @@ _WILDCARDS = {"*": "[^/]*?", "?": "[^/]", "\\": "/"}
 
 
 def label_by_name(paths: list[Path], pattern: str) -> list[Source]:
-    """The files that match. The pattern may start with folders, and leave out the extension."""
+    """Return a labelled source for each file that matches, and leave out the others.
+
+    The pattern may start with folders, and may omit the extension.
+    """
     expression, sources = _compile(pattern), []
     for path in paths:
         full = path.absolute()
@@ -29,6 +32,7 @@ def label_by_name(paths: list[Path], pattern: str) -> list[Source]:
 
 
 def _stem(path: Path) -> str:
+    """The name without its extension. A final number, as in 2004.02.12, is not an extension."""
     return path.name if path.suffix[1:].isdecimal() else path.stem
 
 

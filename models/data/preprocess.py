@@ -1,4 +1,4 @@
-"""Bring recordings to one sample rate and one band, the same way in training and afterwards."""
+"""Resample and low-pass recordings, in the same way for training and for later predictions."""
 
 import math
 from dataclasses import dataclass
@@ -10,7 +10,10 @@ from scipy.signal import firwin, kaiserord, oaconvolve, resample_poly
 from models.data.recording import Recording
 from models.errors import InputError, listing
 
-COMMON_BAND = 0.4  # of the lowest rate; above it, each recorder's own filter shows
+# Recordings of mixed sample rates are low-passed at this fraction of the lowest rate. Above it,
+# each recorder's anti-aliasing filter leaves a mark that a network could learn in place of the
+# fault.
+COMMON_BAND = 0.4
 MAX_RATIO = 1000
 MAX_UPSAMPLING = 32
 _STOPBAND_DB = 100.0
@@ -23,10 +26,14 @@ def same_rate(a: float, b: float) -> bool:
 
 @dataclass(frozen=True)
 class Preprocessing:
-    window: int
-    sample_rate: float | None  # of the windows; None means cycles per sample
-    lowpass: float | None = None  # Hz; nothing above it is kept
-    source_rate: float | None = None  # assumed for a later file that states no rate
+    """The form in which a run's network takes its signals. It is stored with the run."""
+
+    window: int  # in samples
+    # After resampling; None if unknown, and frequencies are then in cycles per sample.
+    sample_rate: float | None
+    lowpass: float | None = None  # the cut-off in Hz, or None for no filter
+    # The training files' rate, which is assumed for a later file that states none.
+    source_rate: float | None = None
     channels: int = 1
 
     @property
@@ -35,7 +42,7 @@ class Preprocessing:
         return self.lowpass / self.sample_rate if self.lowpass and self.sample_rate else 0.5
 
     def apply(self, recording: Recording) -> np.ndarray:
-        """The recording's signal at this rate and band, at least one window long."""
+        """Resample and filter a recording's signal, which must fill at least one window."""
         signal, ratio = recording.signal, self._ratio(recording)
         if (count := _channels(recording)) != self.channels:
             raise InputError(
@@ -50,7 +57,8 @@ class Preprocessing:
             )
         if ratio == 1 and not self.lowpass:
             return signal
-        # The offset is kept out of the filters, whose ripple would show it.
+        # Remove the DC offset while filtering: a large one would turn the filters' ripple into a
+        # signal.
         offset = signal[..., : self.window].mean(axis=-1, keepdims=True)
         signal = signal - offset
         if ratio != 1:
@@ -64,6 +72,7 @@ class Preprocessing:
         return (signal + offset).astype(np.float32, copy=False)
 
     def _ratio(self, recording: Recording) -> Fraction:
+        """The resampling factor, as a fraction of small whole numbers."""
         own, wanted = recording.sample_rate, self.sample_rate
         if not own or not wanted or same_rate(own, wanted):
             return Fraction(1)
@@ -79,12 +88,16 @@ def _channels(recording: Recording) -> int:
 
 
 def _lowpass(keep: float, stop: float) -> np.ndarray:
-    """A linear-phase filter of odd length. Edges are in cycles per sample."""
+    """A linear-phase low-pass filter of odd length.
+
+    Its pass band ends at `keep` and its stop band starts at `stop`, both in cycles per sample.
+    """
     count, beta = kaiserord(_STOPBAND_DB, 2 * (stop - keep))
     return firwin(count | 1, keep + stop, window=("kaiser", beta)).astype(np.float32)
 
 
 def working_rate(recordings: list[Recording], resample: float | None) -> float | None:
+    """The rate that training uses: --resample, or else the lowest rate of the recordings."""
     return resample or min((r.sample_rate for r in recordings if r.sample_rate), default=None)
 
 
@@ -94,7 +107,11 @@ def plan_preprocessing(
     resample: float | None = None,
     sample_rate: float | None = None,
 ) -> Preprocessing:
-    """Work at the lowest rate, and hide which recorder made a file when the rates differ."""
+    """Choose the preprocessing for a set of training recordings.
+
+    If their rates differ, all are low-passed too, so that the top of the spectrum does not reveal
+    which recorder made a file.
+    """
     rates = [r.sample_rate for r in recordings if r.sample_rate]
     unknown = [r.name for r in recordings if not r.sample_rate]
     if unknown and (rates or resample):

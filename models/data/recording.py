@@ -23,17 +23,18 @@ from models.data.source import Source
 from models.errors import InputError, listing
 
 FLAT_RUN = 1024  # this many equal samples in a row are a dropout
-MAX_AMPLITUDE = 1e15  # squares must fit float32
-WINDOW_CHANNEL = "0"  # a row has one signal, which has no name
-_NO_VALUE = (-999, -7999, -9999, -99_999, -999_999)  # as loggers write it
-_MARK_LENGTH = 32
+MAX_AMPLITUDE = 1e15  # above this, the square of a sample could overflow float32
+WINDOW_CHANNEL = "0"  # the channel name given to a row of a table of windows
+_NO_VALUE = (-999, -7999, -9999, -99_999, -999_999)  # what data loggers write for a missing sample
+_HASHED_SAMPLES = 32
 
 
 @dataclass
 class Recording:
-    """A float32 signal, with the rate and channel of the file that it was read from.
+    """A float32 signal, with what its file says about it.
 
-    The signal is [samples], or [channels, samples] for several, whose names commas then join.
+    `signal` is [samples] for one channel. For several it is [channels, samples], and `channel`
+    holds their names joined by commas.
     """
 
     source: Source
@@ -46,15 +47,17 @@ class Recording:
 
     @cached_property
     def digest(self) -> str:
+        """A hash of the samples, which identifies exact copies."""
         return hashlib.sha256(self.signal.data).hexdigest()[:32]
 
     @cached_property
-    def marks(self) -> np.ndarray:
-        return _marks(np.atleast_2d(self.signal)[0])
+    def excerpt_hashes(self) -> np.ndarray:
+        """Hashes of short stretches of the first channel, which identify excerpts."""
+        return _excerpt_hashes(np.atleast_2d(self.signal)[0])
 
     def replace_signal(self, signal: np.ndarray) -> None:
-        """Swap in the preprocessed signal. The digest and marks stay those of the file as read."""
-        _ = self.digest, self.marks
+        """Replace the signal by its preprocessed form. The hashes remain those of the original."""
+        _ = self.digest, self.excerpt_hashes
         self.signal = signal
 
     @property
@@ -69,9 +72,10 @@ def load_recording(
     trained_channel: str | None = None,
     assumed_rate: float | None = None,
 ) -> Recording:
-    """Read the chosen channels of a source.
+    """Read and check the chosen channels of a source.
 
-    The keywords are what a run remembers. They apply only where the user and the file are silent.
+    `trained_channel` and `assumed_rate` come from a trained run. The channel applies unless the
+    user names another, and the rate only if neither the user nor the file gives one.
     """
     flags = source.reading_flags(flags)
     with naming_errors(source):
@@ -81,7 +85,7 @@ def load_recording(
 
 @contextmanager
 def naming_errors(source: Source) -> Iterator[None]:
-    """Whatever stops one file from being read becomes an error that names it."""
+    """Turn any error in reading a file into an `InputError` that starts with the file's name."""
     try:
         yield
     except MemoryError:
@@ -92,11 +96,12 @@ def naming_errors(source: Source) -> Iterator[None]:
 
 
 def open_source(source: Source, flags: ReadingFlags) -> Contents:
-    """All the channels of a source's file, with what its data set says about them."""
-    if source.flaw:
-        raise InputError(source.flaw)
+    """Read all columns of a source's file, and add what its public data set specifies."""
+    if source.problem:
+        raise InputError(source.problem)
     if source.row is not None:
-        table_flags = replace(flags, force_sample_rate=None, rpm=None)  # rows may differ in these
+        # These two may differ from row to row, and would defeat the cache.
+        table_flags = replace(flags, force_sample_rate=None, rpm=None)
         return _table(source.path, source.path.stat().st_mtime_ns, table_flags)
     contents = read_file(source.path, flags)
     for dataset in DATASETS:
@@ -108,7 +113,10 @@ def open_source(source: Source, flags: ReadingFlags) -> Contents:
 
 @lru_cache(maxsize=1)
 def _table(path: Path, modified: int, flags: ReadingFlags) -> Contents:
-    """A table of windows is read once, however many of its rows are asked for."""
+    """Cached, so that a table of windows is read once and not once per row.
+
+    `modified` is there only as part of the cache's key.
+    """
     return read_file(path, flags)
 
 
@@ -148,7 +156,7 @@ def recording_of(
 
 
 def collect_notes(recordings: list[Recording]) -> list[str]:
-    """Each distinct note once, after the files it is about."""
+    """The recordings' notes, each distinct one once, with the files that it is about."""
     notes = Notes()
     for recording in recordings:
         notes.add(recording.name, recording.notes)
@@ -156,12 +164,14 @@ def collect_notes(recordings: list[Recording]) -> list[str]:
 
 
 def _checked_signal(column: Column) -> np.ndarray:
-    if column.flaw:
-        raise InputError(column.flaw)
+    """The column as float32. Refuses missing values, overloads, dead sensors and dropouts."""
+    if column.problem:
+        raise InputError(column.problem)
     values, where = column.values, f"channel {column.name}"
     with np.errstate(over="ignore"):
         signal = np.ascontiguousarray(values, dtype=np.float32)
-    # A flat run covers a whole block of half its length, so only such blocks need a closer look.
+    # A constant run of FLAT_RUN samples must cover a whole block of half that length. So the slow
+    # search for runs, below, is needed only if some block's minimum equals its maximum.
     starts = np.arange(0, signal.size, FLAT_RUN // 2)
     lows, highs = np.minimum.reduceat(signal, starts), np.maximum.reduceat(signal, starts)
     low, high = float(lows.min()), float(highs.max())
@@ -187,14 +197,18 @@ def _checked_signal(column: Column) -> np.ndarray:
     return signal
 
 
-def _marks(signal: np.ndarray) -> np.ndarray:
-    """Hash short stretches chosen by their content, which an excerpt therefore shares."""
+def _excerpt_hashes(signal: np.ndarray) -> np.ndarray:
+    """Hash short stretches of the signal, at about one position in 512.
+
+    The positions are chosen by the sample values there, not by their index. An excerpt of the
+    signal therefore picks the same stretches, and shares their hashes.
+    """
     bits = signal.view(np.uint32)
-    mixed = (bits[:-_MARK_LENGTH] * np.uint32(0x9E3779B1)) ^ bits[1 : 1 - _MARK_LENGTH]
+    mixed = (bits[:-_HASHED_SAMPLES] * np.uint32(0x9E3779B1)) ^ bits[1 : 1 - _HASHED_SAMPLES]
     mixed ^= mixed >> np.uint32(15)
     starts = np.flatnonzero(mixed * np.uint32(0x85EBCA6B) < 2**32 // 512)
-    stretches = bits[starts[:, None] + np.arange(_MARK_LENGTH)].astype(np.uint64)
-    # A quiet or clipped stretch can recur by chance.
-    varied = (np.diff(np.sort(stretches), axis=1) != 0).sum(axis=1) >= _MARK_LENGTH // 2
-    powers = np.cumprod(np.full(_MARK_LENGTH, 0x9E3779B97F4A7C15, dtype=np.uint64))
+    stretches = bits[starts[:, None] + np.arange(_HASHED_SAMPLES)].astype(np.uint64)
+    # Leave out stretches with few distinct values. Quiet or clipped ones can be equal by chance.
+    varied = (np.diff(np.sort(stretches), axis=1) != 0).sum(axis=1) >= _HASHED_SAMPLES // 2
+    powers = np.cumprod(np.full(_HASHED_SAMPLES, 0x9E3779B97F4A7C15, dtype=np.uint64))
     return np.unique(stretches[varied] @ powers)

@@ -1,4 +1,4 @@
-"""A stretch of a recording: what a split deals out, and what windows are cut from."""
+"""A stretch of a recording. Splits are made of segments, and windows are cut from them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ class Segment:
 
     @property
     def signal(self) -> np.ndarray:
-        """A view, never a copy."""
+        """The segment's samples, as a view of the recording's signal."""
         return self.recording.signal[..., self.start : self.stop]
 
 
@@ -25,5 +25,5 @@ def whole(recording: Recording) -> Segment:
 
 
 def speeds(segments: Sequence[Segment]) -> list[float | None]:
-    """Each one's shaft speed in rpm, if it is known."""
+    """The shaft speed of each segment in rpm, or None where it is not known."""
     return [segment.recording.rpm for segment in segments]

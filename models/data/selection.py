@@ -1,4 +1,4 @@
-"""Narrow a data set to some of its conditions and classes, by its labels alone."""
+"""Select some of a data set's conditions and faults, by their labels and without reading files."""
 
 import re
 from collections import defaultdict
@@ -15,12 +15,16 @@ def class_title(source: Source) -> str:
 
 
 def labels_of(sources: Iterable[Source], kind: str) -> list[str]:
-    """The faults, conditions or parts that are given, in their natural order."""
+    """The distinct values of the label `kind` (such as "fault"), in natural order."""
     return sorted({getattr(source, kind) for source in sources} - {""}, key=natural_order)
 
 
 def find_group(value: str, groups: list[str], kind: str, flag: str) -> str:
-    """The one group that the user means: `1` finds `1 hp`, and a file needs only its name."""
+    """Find the one condition, fault, part or file among `groups` that the user's `value` means.
+
+    A number matches with any unit, so `1` finds `1 hp`. A file may be given by its name alone.
+    `kind` and `flag` are used in the error message.
+    """
 
     def quantity(text: str) -> float | str:
         match = re.fullmatch(r"(\d*[.,]?\d+) ?[a-z%]*", label_key(text))
@@ -49,7 +53,10 @@ def find_group(value: str, groups: list[str], kind: str, flag: str) -> str:
 def select(
     sources: list[Source], conditions: Sequence[str], faults: Sequence[str], paired: bool
 ) -> tuple[list[Source], list[str]]:
-    """The sources chosen, and notes. With `paired`, a class must occur in two conditions."""
+    """Return the sources with those conditions and faults (all, if none is named), and notes.
+
+    With `paired`, classes that occur in only one condition are left out too.
+    """
     kept = sources
     for kind, values in (("condition", conditions), ("fault", faults)):
         if values:
@@ -63,9 +70,9 @@ def select(
     found = defaultdict(set)
     for source in kept:
         found[class_title(source)].add(source.condition)
-    lone = {name: min(where) for name, where in found.items() if len(where) == 1}
+    unpaired = {name: min(where) for name, where in found.items() if len(where) == 1}
     notes = [
         f"the class {name} is left out, as only the condition {condition} has it"
-        for name, condition in lone.items()
+        for name, condition in unpaired.items()
     ]
-    return [source for source in kept if class_title(source) not in lone], notes
+    return [source for source in kept if class_title(source) not in unpaired], notes

@@ -13,7 +13,7 @@ from models.data.flags import ReadingFlags
 
 @dataclass(frozen=True)
 class Source:
-    """One row of a manifest. An empty label is one that was not given."""
+    """A recording's path and labels, as in one row of a manifest. A missing label is ""."""
 
     path: Path
     fault: str = ""
@@ -25,12 +25,14 @@ class Source:
     channel: str | None = None
     time: datetime | float | None = None  # when it was recorded: a date, or a number in any unit
     unit: str | None = None  # of the signal
-    row: int | None = None  # from 0, in a table with one window per row
-    reading: tuple[tuple[str, Any], ...] = ()  # further reading flags, for this file alone
-    flaw: str | None = None  # why it cannot be read, if that is known already
+    # The row's number from 0, if the file is a table with one window per row.
+    row: int | None = None
+    # Other reading flags that the manifest sets for this file, as (name, value).
+    reading: tuple[tuple[str, Any], ...] = ()
+    problem: str | None = None  # why the file cannot be read, if listing it already failed
 
     def reading_flags(self, flags: ReadingFlags) -> ReadingFlags:
-        """The command's flags, under what the manifest says about this file."""
+        """The command's flags, overridden by what the manifest says about this file."""
         own = {"channel": self.channel, "force_sample_rate": self.sample_rate, "rpm": self.rpm}
         own |= {"unit": self.unit, **dict(self.reading)}
         given: dict[str, Any] = {name: value for name, value in own.items() if value is not None}
@@ -42,11 +44,14 @@ class Source:
 
 
 def title(labels: Iterable[str]) -> str:
-    """A class's name, from the labels that were given."""
+    """A class's display name, such as "inner / severe". Missing labels are left out."""
     return " / ".join(filter(None, labels))
 
 
 def label_key(label: str) -> str:
-    """One key for what a spreadsheet or a typist may vary: case, spaces, 2.0 for 2, 0,5 for 0.5."""
+    """A key under which different spellings of one label are equal.
+
+    It ignores letter case and spacing, and reads 2.0 as 2, and 0,5 as 0.5.
+    """
     key = " ".join(unicodedata.normalize("NFC", label).casefold().split())
     return key.replace(",", ".").removesuffix(".0") if re.fullmatch(r"\d+[.,]\d+", key) else key

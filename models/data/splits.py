@@ -1,4 +1,4 @@
-"""Cut recordings into training, validation and test segments, before any windowing."""
+"""Split recordings into training, validation and test segments, before windows are cut."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -15,8 +15,8 @@ from models.data.selection import find_group
 from models.data.source import title
 from models.errors import InputError, listing
 
-HELD_OUT = 0.2  # the share for testing, and again for validation
-MIN_WINDOWS_TO_CUT = 5
+HELD_OUT = 0.2  # the fraction used for testing; validation gets the same again
+MIN_WINDOWS_TO_CUT = 5  # a shorter recording is not split by time
 
 
 @dataclass
@@ -25,8 +25,9 @@ class Split:
     train: list[Segment] = field(default_factory=list)
     validation: list[Segment] = field(default_factory=list)
     test: list[Segment] = field(default_factory=list)
+    # The files, conditions or parts that are held out for testing.
     test_on: list[str] = field(default_factory=list)
-    scores_severity: bool = True
+    scores_severity: bool = True  # False if the test's severities do not occur in training
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -44,9 +45,13 @@ def split_recordings(
     seed: int = 0,
     fold: Sequence[int] = (),
 ) -> Split:
-    """Split by time, file, random, condition or part. `context` is the windows per graph.
+    """Split by time, file, random, condition or part. With `kind` None, by time or by file.
 
-    A `fold`, given as (index, count), is one round of cross-validation, whatever the `kind`.
+    Args:
+        window: The window's length in samples.
+        context: How many consecutive windows the network sees at once.
+        test_on: The files, conditions or parts to hold out. By default they are chosen here.
+        fold: (index, count) for one round of cross-validation, which overrides `kind`.
     """
     split = Split("fold" if fold else kind or _default_kind(recordings, window))
     rng = np.random.default_rng(seed)
@@ -59,7 +64,7 @@ def split_recordings(
     else:
         _by_group(split, recordings, window, test_on, rng)
     split.notes += check_leaks("time" if fold else split.kind, split.parts)
-    _match_classes(split)
+    _drop_untrained_classes(split)
     for name, segments in split.parts.items():
         if not segments and fold:
             raise InputError(f"the recordings are too short for {fold[1]} folds; lower --folds")
@@ -91,20 +96,24 @@ def _can_cut(recording: Recording, window: int) -> bool:
     return recording.signal.shape[-1] >= MIN_WINDOWS_TO_CUT * window
 
 
-def _share(count: int) -> int:
+def _a_fifth(count: int) -> int:
     return max(1, round(HELD_OUT * count))
 
 
 def _cut(recording: Recording, window: int, parts: list[list[Segment]]) -> None:
-    """Give the recording's start to the first part, and one share to each that follows."""
+    """Cut a recording in time, and append one segment to each list in `parts`.
+
+    Each list after the first gets a fifth of the windows, from the end. The first gets the rest.
+    """
     size = recording.signal.shape[-1]
-    held = _share(size // window) * window
+    held = _a_fifth(size // window) * window
     edges = [0, *(size - held * i for i in reversed(range(len(parts))))]
     for part, start, stop in zip(parts, edges, edges[1:], strict=False):
         part.append(Segment(recording, start, stop))
 
 
 def _default_kind(recordings: list[Recording], window: int) -> str:
+    """By file if some class has several files and most are too short to cut; else by time."""
     short = [
         members
         for members in _by_class(recordings)
@@ -133,29 +142,32 @@ def _by_fold(
     A recording of fewer than `count` windows fills only that many folds, one window each. The next
     recording of its class starts at the following fold, so that every fold gets its share.
     """
-    firsts: dict[object, int] = {}  # copies, and a file's channels, are dealt alike
+    # Exact copies, and the channels of one file, must start at the same fold.
+    first_folds: dict[object, int] = {}
     for members in _by_class(recordings):
-        dealt = 0
+        next_fold = 0
         for recording in members:
             keys = recording.digest, (recording.source.path.resolve(), recording.source.row)
             windows = recording.signal.shape[-1] // window
             pieces = min(count, windows)
-            first = next((firsts[key] for key in keys if key in firsts), None)
+            first = next((first_folds[key] for key in keys if key in first_folds), None)
             if first is None:
-                first, dealt = dealt, dealt + pieces
-            firsts |= dict.fromkeys(keys, first)
+                first, next_fold = next_fold, next_fold + pieces
+            first_folds |= dict.fromkeys(keys, first)
             starts = [windows * piece // pieces * window for piece in range(pieces)]
             for piece, (start, stop) in enumerate(pairwise([*starts, recording.signal.shape[-1]])):
                 ahead = (first + piece - index) % count
                 part = split.test if ahead == 0 else split.validation if ahead == 1 else split.train
                 if part and part[-1].recording is recording and part[-1].stop == start:
-                    start = part.pop().start  # so that training windows may span the two
+                    # Merge neighbouring stretches, so that a window may span both.
+                    start = part.pop().start
                 part.append(Segment(recording, start, stop))
 
 
 def _at_random(
     split: Split, recordings: list[Recording], window: int, context: int, rng: np.random.Generator
 ) -> None:
+    """Cut each class into blocks of up to `context` windows, and assign the blocks at random."""
     for members in _by_class(recordings):
         windows = sum(r.signal.shape[-1] // window for r in members)
         size = window * int(np.clip(windows // MIN_WINDOWS_TO_CUT, 1, context))
@@ -164,7 +176,7 @@ def _at_random(
             for r in members
             for start in range(0, r.signal.shape[-1] - window + 1, size)
         ]
-        held = _share(len(blocks)) if len(blocks) >= 3 else 0
+        held = _a_fifth(len(blocks)) if len(blocks) >= 3 else 0
         for rank, block in zip(rng.permutation(len(blocks)), blocks, strict=True):
             part = (
                 split.test if rank < held else split.validation if rank < 2 * held else split.train
@@ -181,10 +193,11 @@ def _by_group(
 ) -> None:
     """Hold out whole files, conditions or parts."""
     kind = split.kind
-    # Where each severity is one part, as on CWRU, holding out a part holds out a severity.
+    # If each severity is a single part, as on CWRU, a held-out part takes its severity with it.
+    # Then only the faults can be kept in training, not every (fault, severity) class.
     graded = _by_class(r for r in recordings if r.source.severity)
-    one_each = any(len({r.source.part for r in members}) == 1 for members in graded)
-    class_of = _fault if kind == "part" and one_each else _class
+    one_part_per_severity = any(len({r.source.part for r in members}) == 1 for members in graded)
+    class_of = _fault if kind == "part" and one_part_per_severity else _class
 
     def group_of(recording: Recording) -> str:
         return recording.name if kind == "file" else getattr(recording.source, kind)
@@ -197,7 +210,8 @@ def _by_group(
     groups = sorted({group_of(r) for r in recordings}, key=natural_order, reverse=True)
     if kind == "file":
         groups = [groups[i] for i in rng.permutation(len(groups))]
-    tested = {find_group(value, groups, kind, "--test-on") for value in test_on} or _spare_groups(
+    named = {find_group(value, groups, kind, "--test-on") for value in test_on}
+    tested = named or _groups_to_hold_out(
         recordings, groups, group_of, class_of, keep=1, shared=kind == "condition"
     )
     split.test_on = sorted(tested, key=natural_order)
@@ -205,12 +219,14 @@ def _by_group(
     rest = [r for r in recordings if group_of(r) not in tested]
 
     if kind == "condition":
-        validated = _inner_condition(rest, window)
-    else:  # a group is spared only if two are left to learn from, or if it cannot be cut
+        validated = _validation_files(rest, window)
+    else:
+        # Validate on whole groups only if two remain for training, or the files cannot be cut.
         keep = 2 if all(_can_cut(r, window) for r in rest) else 1
-        spared = _spare_groups(rest, groups, group_of, class_of, keep, shared=False)
-        validated = {r.name for r in rest if group_of(r) in spared}
+        held_out_groups = _groups_to_hold_out(rest, groups, group_of, class_of, keep, shared=False)
+        validated = {r.name for r in rest if group_of(r) in held_out_groups}
     split.validation += [whole(r) for r in rest if r.name in validated]
+    # Classes that have no validation data yet give the end of each training recording.
     covered = {class_of(segment.recording) for segment in split.validation}
     for recording in (r for r in rest if r.name not in validated):
         if class_of(recording) in covered or recording.signal.shape[-1] < 2 * window:
@@ -219,26 +235,30 @@ def _by_group(
             _cut(recording, window, [split.train, split.validation])
 
 
-def _inner_condition(recordings: list[Recording], window: int) -> set[str]:
-    """The files to validate on: those of a middle condition, if three others are left to learn.
+def _validation_files(recordings: list[Recording], window: int) -> set[str]:
+    """The files to validate on in a split by condition.
 
-    Sparing an end would narrow the range trained on, and might leave the test outside it.
+    They are those of a middle condition, provided that three others remain for training. The lowest
+    and highest are never used: that would narrow the range of conditions in training, and the test
+    condition might fall outside it.
     """
     order = sorted({r.source.condition for r in recordings}, key=natural_order)
-    inwards = sorted(order, key=lambda name: abs(order.index(name) - (len(order) - 1) / 2))
-    spared = _spare_groups(
-        recordings, inwards[:-2], lambda r: r.source.condition, _class, keep=3, shared=True
+    from_the_middle = sorted(order, key=lambda name: abs(order.index(name) - (len(order) - 1) / 2))
+    held_out_groups = _groups_to_hold_out(
+        recordings, from_the_middle[:-2], lambda r: r.source.condition, _class, keep=3, shared=True
     )
-    if spared:
-        return {r.name for r in recordings if r.source.condition in spared}
-    # A class whose files hold one window each cannot be cut, so it gives up some of them.
+    if held_out_groups:
+        return {r.name for r in recordings if r.source.condition in held_out_groups}
+    # If all of a class's files hold only one window, none can be cut, so hold out some whole files.
     cuttable = {_class(r) for r in recordings if r.signal.shape[-1] >= 2 * window}
     short = [r for r in recordings if _class(r) not in cuttable]
-    files = [r.name for r in sorted(short, key=lambda r: inwards.index(r.source.condition))]
-    return _spare_groups(short, list(dict.fromkeys(files)), lambda r: r.name, _class, 1, False)
+    files = [r.name for r in sorted(short, key=lambda r: from_the_middle.index(r.source.condition))]
+    return _groups_to_hold_out(
+        short, list(dict.fromkeys(files)), lambda r: r.name, _class, keep=1, shared=False
+    )
 
 
-def _spare_groups(
+def _groups_to_hold_out(
     recordings: list[Recording],
     groups: list[str],
     group_of: Callable[[Recording], str],
@@ -246,9 +266,10 @@ def _spare_groups(
     keep: int,
     shared: bool,
 ) -> set[str]:
-    """Take groups in order, up to a share of each class's, while each class keeps `keep`.
+    """Choose groups (files, conditions or parts) to hold out, trying them in the order given.
 
-    Conditions are `shared` by the classes, so one is taken for all of them.
+    About a fifth of each class's groups are chosen, but every class retains at least `keep`. Set
+    `shared` if all classes have the same groups, as with conditions; only one is then chosen.
     """
     classes_in, groups_of = defaultdict(set), defaultdict(set)
     for recording in recordings:
@@ -258,7 +279,7 @@ def _spare_groups(
     taken: set[str] = set()
     for group in groups:
         names = classes_in[group]
-        wanted = any(len(groups_of[n]) - left[n] < _share(len(groups_of[n])) for n in names)
+        wanted = any(len(groups_of[n]) - left[n] < _a_fifth(len(groups_of[n])) for n in names)
         if wanted and all(left[name] > keep for name in names):
             taken.add(group)
             left.update({name: left[name] - 1 for name in names})
@@ -267,33 +288,36 @@ def _spare_groups(
     return taken
 
 
-def _match_classes(split: Split) -> None:
-    """Leave out, by name, what training cannot teach, and name what the test cannot show."""
+def _drop_untrained_classes(split: Split) -> None:
+    """Remove validation and test data of classes that training lacks, with a note.
+
+    Another note names the classes that have no test data.
+    """
     trained = {_class(segment.recording) for segment in split.train}
     faults = {fault for fault, _ in trained}
 
-    def is_taught(segment: Segment) -> bool:
+    def is_in_training(segment: Segment) -> bool:
         fault, severity = _class(segment.recording)
         graded = severity and split.scores_severity
         return (fault, severity) in trained if graded else fault in faults
 
     held_out = split.validation + split.test
     if split.kind == "part" and any(
-        not is_taught(s) and s.recording.source.fault in faults for s in held_out
+        not is_in_training(s) and s.recording.source.fault in faults for s in held_out
     ):
         split.scores_severity = False
         split.notes.append("the held-out parts have unseen severities, so only the fault is learnt")
     class_of = _class if split.scores_severity else _fault
-    for members in _by_class(s.recording for s in held_out if not is_taught(s)):
+    for members in _by_class(s.recording for s in held_out if not is_in_training(s)):
         message = (
             f"the class {title(class_of(members[0]))} has no training data, "
             f"so these are left out: {listing(r.name for r in members)}"
         )
-        if not any(map(is_taught, split.test)):
+        if not any(map(is_in_training, split.test)):
             raise InputError(f"nothing is left to test on: {message}")
         split.notes.append(message)
-    split.validation[:] = filter(is_taught, split.validation)
-    split.test[:] = filter(is_taught, split.test)
+    split.validation[:] = filter(is_in_training, split.validation)
+    split.test[:] = filter(is_in_training, split.test)
     tested = {class_of(segment.recording) for segment in split.test}
     if untested := {class_of(segment.recording) for segment in split.train} - tested:
         split.notes.append(f"no test data for: {listing(map(title, sorted(untested)))}")

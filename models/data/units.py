@@ -8,7 +8,7 @@ from models.data.recording import Recording
 
 
 class Unit(NamedTuple):
-    derivative: int  # of displacement: 1 is a velocity, and 2 an acceleration
+    derivative: int  # 0 for a displacement, 1 for a velocity, 2 for an acceleration
     millimetres: float  # its size in mm, mm/s or mm/s²
 
 
@@ -23,7 +23,7 @@ _UNITS = {
 
 
 def _key(name: str) -> str:
-    """One spelling for m/s², M/S^2 and [m/s**2]."""
+    """Normalise a unit's spelling, so that m/s², M/S^2 and [m/s**2] are equal."""
     plain = unicodedata.normalize("NFKC", name).lower().replace("\N{MINUS SIGN}", "-")
     return re.sub(r"[\s^*·()\[\]]", "", plain)
 
@@ -34,7 +34,10 @@ def parse_unit(name: str | None) -> Unit | None:
 
 
 def conversion(own: str | None, wanted: str | None) -> float | None:
-    """The factor from one unit to another: 1 if either is not stated, and None if there is none."""
+    """The factor that converts values in the unit `own` to the unit `wanted`.
+
+    It is 1 if either unit is not stated, and None if the two cannot be converted.
+    """
     if not own or not wanted or _key(own) == _key(wanted):
         return 1.0
     first, second = parse_unit(own), parse_unit(wanted)

@@ -1,7 +1,8 @@
-"""Windows over segments. Only a batch is ever copied out of the signals.
+"""Cut signals into batches of windows. Only the current batch is copied; signals stay as they are.
 
-A batch is made of paths: runs of consecutive windows of one segment. A network that looks at
-one window at a time has a context of 1, so each of its paths is one window.
+A batch consists of paths. A path is a run of consecutive windows from one signal, which a graph
+network joins into a path graph. `context` is the most windows in a path. It is 1 for a network that
+looks at one window at a time.
 """
 
 import math
@@ -15,8 +16,8 @@ from models.data.segment import Segment
 
 @dataclass
 class Batch:
-    windows: np.ndarray  # [windows, samples], or [windows, channels, samples] for several
-    lengths: np.ndarray  # [paths]: windows in each
+    windows: np.ndarray  # [windows, samples], or [windows, channels, samples] with several channels
+    lengths: np.ndarray  # [paths]: the number of windows in each path
     owners: np.ndarray  # [windows]: the index of each window's signal
 
 
@@ -25,7 +26,7 @@ def count_windows(samples: int, window: int, stride: int | None = None) -> int:
 
 
 def _gather(signals: Sequence[np.ndarray], paths: list[tuple[int, int, int]], window: int) -> Batch:
-    """Copy out paths given as (signal, first sample, windows)."""
+    """Copy paths into a batch. Each is (index of its signal, first sample, number of windows)."""
     windows = [
         signals[owner][..., first : first + window]
         for owner, start, length in paths
@@ -55,9 +56,9 @@ def in_order(
 def shuffled(
     signals: Sequence[np.ndarray], window: int, size: int
 ) -> tuple[Iterator[Batch], np.ndarray]:
-    """Every whole window once, dealt at random into equal batches of at most `size`.
+    """Every whole window once, shuffled into nearly equal batches of at most `size`.
 
-    Also returns the indices that put the results back in order. The deal is always the same.
+    The shuffle has a fixed seed. Also returns the indices that put the results back in order.
     """
     counts = np.array([count_windows(signal.shape[-1], window) for signal in signals])
     order = np.random.default_rng(0).permutation(counts.sum())
@@ -68,7 +69,10 @@ def shuffled(
 
 
 def _locate(counts: np.ndarray, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For things numbered through all signals, `counts` in each: the signal and the place in it."""
+    """Turn running numbers over all signals into (index of the signal, number within it).
+
+    `counts` says how many items each signal has.
+    """
     ends = np.cumsum(counts)
     owners = np.searchsorted(ends, numbers, side="right")
     return owners, numbers - (ends - counts)[owners]
@@ -94,19 +98,21 @@ class Sampler:
     def __init__(
         self, signals: Sequence[np.ndarray], targets: np.ndarray, window: int, stride: int
     ) -> None:
-        """`targets` is [signals, tasks]; each distinct row is a class."""
+        """`targets` is [signals, tasks]. Signals with equal rows belong to the same class."""
         self.signals, self.window, self.stride = signals, window, stride
         self.counts = np.array([count_windows(s.shape[-1], window, stride) for s in signals])
         self.classes = classes = np.unique(targets, axis=0, return_inverse=True)[1].ravel()
         self.class_count = int(classes.max()) + 1
         chances = np.cumsum(self.counts / np.bincount(classes, self.counts)[classes])
         self._thresholds = chances[:-1] / chances[-1]
-        self._kept: list[tuple[int, int]] = []  # (signal, first sample)
+        # The fixed set that `keep` chooses, as (index of the signal, first sample).
+        self._kept: list[tuple[int, int]] = []
 
     def keep(self, per_class: int, context: int) -> None:
-        """Draw from a fixed data set from now on: paths with about `per_class` windows a class.
+        """Choose a fixed set of paths, with about `per_class` windows per class, for `draw` to use.
 
-        They are spread evenly over its signals, and overlap only where there are too few.
+        The paths are spread evenly over each class's signals. They start at multiples of `stride *
+        context` if there are enough such positions, and any others start in between.
         """
         sizes = np.array([signal.shape[-1] for signal in self.signals])
         step = self.stride * context
@@ -122,7 +128,11 @@ class Sampler:
                 self._kept += zip(owners.tolist(), (places * unit).tolist(), strict=True)
 
     def draw(self, size: int, context: int, vary: bool, rng: np.random.Generator) -> Batch:
-        """Exactly `size` windows. With `vary`, paths start at any sample and have any length."""
+        """Draw a random batch of exactly `size` windows.
+
+        With `vary`, a path starts at any sample and has 1 to `context` windows. Without it, a path
+        starts at a multiple of the stride and is as long as possible.
+        """
         paths = []
         step = 1 if vary else self.stride
         while size:

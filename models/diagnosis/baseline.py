@@ -1,4 +1,4 @@
-"""A run that has seen one class only. It has no network: it knows what healthy data is like."""
+"""A run trained on healthy recordings alone. It has no network, only limits around that data."""
 
 from dataclasses import dataclass, field
 
@@ -9,7 +9,7 @@ from models.diagnosis.resemblance import Resemblance
 
 @dataclass
 class Baseline:
-    """Its fields mean what those of a `Model` mean, so that verdicts can take either."""
+    """The fields have the same meaning as in `Model`, so `judge` accepts either class."""
 
     labels: Labels
     preprocessing: Preprocessing

@@ -1,4 +1,9 @@
-"""What validation data decides: how two opinions are joined, and how confident the result is."""
+"""Combine a network's outputs into class scores, and fit the weights for that on validation data.
+
+A network may have two extra outputs besides its own scores. The direct path is a linear classifier
+on spectral features. The second opinion scores the fault alone, from the rhythm of the impacts.
+Throughout, `allowed` [windows, classes] marks the correct classes of each window.
+"""
 
 import numpy as np
 from scipy.optimize import minimize_scalar
@@ -13,24 +18,27 @@ def _count_right(scores: np.ndarray, allowed: np.ndarray) -> int:
 
 
 def join_direct(scores: np.ndarray, direct: np.ndarray, weight: float) -> np.ndarray:
-    """Class scores from a network's and from its direct path's, both [windows, classes]."""
+    """Add the network's weighted log-probabilities to the direct path's scores.
+
+    Both inputs and the result are [windows, classes].
+    """
     return direct + weight * log_softmax(scores.astype(float), axis=1)
 
 
 def fit_network_weight(scores: np.ndarray, direct: np.ndarray, allowed: np.ndarray) -> float:
-    """The first weight that no other beats in accuracy."""
+    """The most accurate of NETWORK_WEIGHTS. In a tie, the earlier one wins."""
     return max(NETWORK_WEIGHTS, key=lambda w: _count_right(join_direct(scores, direct, w), allowed))
 
 
 def join_opinions(
     scores: np.ndarray, opinion: np.ndarray, faults: np.ndarray, guess_rate: float
 ) -> np.ndarray:
-    """Class scores from a network's [windows, classes] and a second opinion [windows, faults].
+    """Combine class scores [windows, classes] with a second opinion on the fault [windows, faults].
 
-    `faults` [classes] is each class's fault. A network is as sure of itself on a part that it has
-    never met as on one it knows, so its view of the fault counts as a mere guess with the
-    probability `guess_rate`. A clear second opinion can then overrule it.
-    The severity stays the network's own.
+    `faults` [classes] gives each class's fault. A network is overconfident on bearings that it has
+    not seen. So its fault probabilities are first mixed with a uniform distribution, which gets the
+    weight `guess_rate`, and a confident second opinion can then outweigh them. The probabilities of
+    the severities within one fault stay as the network gave them.
     """
     logs, count = log_softmax(scores.astype(float), axis=1), opinion.shape[1]
     own = np.stack([logsumexp(logs[:, faults == fault], axis=1) for fault in range(count)], axis=1)
@@ -41,16 +49,16 @@ def join_opinions(
 def fit_guess_rate(
     scores: np.ndarray, opinion: np.ndarray, faults: np.ndarray, allowed: np.ndarray
 ) -> float:
-    """The largest guess rate that costs no accuracy."""
+    """The most accurate of GUESS_RATES. In a tie, the largest wins."""
     return max(
         GUESS_RATES, key=lambda d: _count_right(join_opinions(scores, opinion, faults, d), allowed)
     )
 
 
 def log_loss(scores: np.ndarray, allowed: np.ndarray, error_rate: float = 0.0) -> float:
-    """Mean cross-entropy, where `allowed` marks each window's right classes.
+    """Mean cross-entropy of the scores against the correct classes.
 
-    Each window counts as wrong with the probability `error_rate`.
+    `error_rate` smooths the labels: each window's label is taken to be wrong with that probability.
     """
     logs = log_softmax(scores.astype(float), axis=1)
     right = logsumexp(np.where(allowed, logs, -np.inf), axis=1)
@@ -60,9 +68,10 @@ def log_loss(scores: np.ndarray, allowed: np.ndarray, error_rate: float = 0.0) -
 
 
 def fit_temperature(scores: np.ndarray, allowed: np.ndarray) -> float:
-    """The divisor of the scores that fits validation data best (Guo et al., 2017).
+    """Temperature scaling (Guo et al., 2017): the divisor of the scores with the least log loss.
 
-    As in Platt's method, n flawless windows justify a confidence of (n + 1) / (n + 2), not 1.
+    The labels are smoothed as in Platt's method, so n correct windows out of n give a confidence of
+    (n + 1) / (n + 2), and not 1.
     """
     error_rate = 1 / (len(scores) + 2)
     result = minimize_scalar(

@@ -1,4 +1,4 @@
-"""Say how a recording differs from a class's training data."""
+"""Describe in words and numbers how a recording differs from a class's training data."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,9 +8,9 @@ import numpy as np
 from models.data.preprocess import Preprocessing
 from models.diagnosis.profiles import LOW_BANDS, band_plan
 
-MAX_RANGES = 3
+MAX_RANGES = 3  # the most frequency ranges that one sentence names
 
-# For each check: what it is about, and its sentence.
+# For each check in `resemblance.CHECKS`: its category in the JSON output, and its sentence.
 _WORDING = {
     "louder": ("level", "it is {db} louder than all {data}"),
     "louder_than_similar": ("level", "it is {db} louder than {data} with a similar spectrum"),
@@ -34,12 +34,15 @@ _CAUSES = {
 
 @dataclass(frozen=True)
 class Change:
+    """One failed check."""
+
     what: str  # level, spectrum, low_orders or impulsiveness
     db: float  # how far it is outside the training data; negative if quieter or smoother
     limit_db: float
     sentence: str
-    bands: list[dict[str, float]] = field(default_factory=list)  # `from`, `to` and `db` of each
-    channel: int | None = None  # its place among several
+    # The frequency ranges that changed, each with `from`, `to` and `db`.
+    bands: list[dict[str, float]] = field(default_factory=list)
+    channel: int | None = None  # the channel's index among those read, if there are several
 
     def to_json(self) -> dict[str, Any]:
         found = {"what": self.what, "db": self.db, "limit_db": self.limit_db, "bands": self.bands}
@@ -55,7 +58,10 @@ def describe_change(
     preprocessing: Preprocessing | None = None,
     channel: int | None = None,
 ) -> Change:
-    """`difference` [bands] is the recording's band levels minus those of similar training data."""
+    """Describe a check that measured `db` against a limit of `limit_db`.
+
+    `difference` [bands] is the recording's band levels minus those of similar training windows.
+    """
     what, wording = _WORDING[check]
     data = "the training data" if fault is None else f"the {fault} data"
     sentence = wording.format(db=f"{db:.1f} dB", data=data) + f" (limit {limit_db:.1f})"
@@ -77,9 +83,9 @@ def describe_change(
 def _moved_bands(
     difference: np.ndarray, preprocessing: Preprocessing, low: bool
 ) -> list[dict[str, float]]:
-    """The ranges of frequency that moved at least half as far as the one that moved most."""
+    """The frequency ranges whose level changed at least half as much as the largest change."""
     edges = band_plan(preprocessing).edges * (preprocessing.sample_rate or 1)
-    if low:  # these bands all start from zero, so one of them says it all
+    if low:  # the low bands all start at zero and overlap, so report only the one that rose most
         runs = [np.array([difference[:LOW_BANDS].argmax()])]
     else:
         kept = np.arange(LOW_BANDS - 1, difference.size)  # the widest low band, and all above it

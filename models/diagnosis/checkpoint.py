@@ -1,4 +1,7 @@
-"""`RUN/model.safetensors`. Every later release must read what this one writes."""
+"""Save and load `RUN/model.safetensors`, whose format docs/run-format.md describes.
+
+Every later release must be able to read what this one writes.
+"""
 
 import math
 from dataclasses import asdict, fields
@@ -19,7 +22,7 @@ from models.networks import NETWORKS
 from models.storage import MODEL
 from models.tensor_file import read_tensors, under, write_tensors
 
-MAX_WEIGHT = 1e6  # training never comes near it, and random bytes mostly do
+MAX_WEIGHT = 1e6  # trained weights stay far below this, while corrupted bytes usually exceed it
 _REFERENCE = [field.name for field in fields(Reference)]
 
 
@@ -73,7 +76,7 @@ def load_model(run: str | Path, device: str | None = None) -> Model | Baseline:
 
 
 def load_classifier(run: str | Path, device: str | None = None) -> Model:
-    """`load_model`, for callers that need a network."""
+    """Like `load_model`, but raises `InputError` for a baseline, which has no network."""
     if not isinstance(model := load_model(run, device), Model):
         raise InputError(f"{run}: is a baseline of one class, and has no network")
     return model
@@ -97,7 +100,8 @@ def _build(header: dict[str, Any], tensors: dict[str, Tensor]) -> Model | Baseli
         return Baseline(**shared)
     if (name := header["network"]["name"]) not in NETWORKS:
         raise InputError(f"this release has no network {name!r}; upgrade fastgraph")
-    with torch.random.fork_rng(devices=[]):  # building a network draws its first weights
+    # Keep the random initial weights from changing the caller's random state.
+    with torch.random.fork_rng(devices=[]):
         model = Model(
             name,
             header["network"]["settings"],
@@ -108,7 +112,7 @@ def _build(header: dict[str, Any], tensors: dict[str, Tensor]) -> Model | Baseli
             **shared,
         )
     model.network.load_state_dict(under("network.", tensors))
-    # Format 1 has no checksum, so its damage shows only in values that training cannot give.
+    # Format 1 has no checksum, so damage can be detected only by values that are out of range.
     if not (0 < model.temperature < math.inf and 0 <= model.guess_rate <= 1):
         raise ValueError("its calibration is out of range")
     if any((weights.abs() > MAX_WEIGHT).any() for weights in model.network.parameters()):

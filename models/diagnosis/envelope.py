@@ -1,4 +1,4 @@
-"""Envelope spectra, which peak at the rate of a fault's impacts, in whatever band those ring."""
+"""Envelope spectra, which peak at a fault's impact frequency whatever resonance it excites."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,30 +11,30 @@ from scipy.ndimage import median_filter, uniform_filter1d
 from models.diagnosis.indicators import mean_periodogram
 from models.diagnosis.profiles import USABLE
 
-SEGMENT_TURNS = 40  # finer lines would only be smeared by slip
+SEGMENT_TURNS = 40  # shaft turns per Welch segment; slip would smear any finer resolution
 MAX_SAMPLES = 2**21
-PADDING = 4  # points per frequency bin, so that a line between two bins loses no height
-BACKGROUND_ORDERS = 4  # the width over which the median is the background
+PADDING = 4  # zero-padding factor, so that a line between two frequency bins keeps its height
+BACKGROUND_ORDERS = 4  # the background is a running median over this many shaft orders
 WHITENING_BINS = 31
 OCTAVES = 4
 
 
 @dataclass(frozen=True)
 class EnvelopeSpectrum:
-    band: tuple[float, float]  # the frequencies demodulated
-    step: float  # between points, from 0
+    band: tuple[float, float]  # the frequency range that was demodulated
+    step: float  # the frequency step between points; the first is at 0
     heights: np.ndarray  # in dB above the background
-    depths: np.ndarray  # each line's amplitude as a share of the envelope's mean
-    peakedness: (
-        float  # the envelope's mean square over its squared mean: 2 for noise, less for tones
-    )
+    depths: np.ndarray  # modulation depth: each line's amplitude divided by the envelope's mean
+    # The squared envelope's mean square divided by its squared mean. It is 2 for Gaussian noise,
+    # more for impacts, and less for steady tones.
+    peakedness: float
 
     @property
     def frequencies(self) -> np.ndarray:
         return self.step * np.arange(self.heights.size)
 
     def index(self, frequencies: np.ndarray) -> np.ndarray:
-        """The nearest points. Those past the end get the first point, whose height is 0."""
+        """The indices of the nearest points. Out of range gives index 0, where the height is 0."""
         found = np.rint(frequencies / self.step).astype(int)
         return np.where((found > 0) & (found < self.heights.size), found, 0)
 
@@ -42,10 +42,11 @@ class EnvelopeSpectrum:
 def envelope_spectra(
     signal: np.ndarray, rate: float, shaft: float, top: float
 ) -> Iterator[EnvelopeSpectrum]:
-    """Spectra of the squared envelope from 0 to `top`, for a shaft at the frequency `shaft`.
+    """Yield spectra of the squared envelope, from 0 to the frequency `top`.
 
-    The first is of the whole band after whitening, which takes out gear tones and the resonances'
-    colour. The others are of single octaves as they are, for impacts that ring in only one.
+    `rate` is the sample rate and `shaft` the shaft's frequency. The first spectrum demodulates the
+    whole band after whitening it, which suppresses gear tones and flattens resonances. Each of the
+    others demodulates one octave without whitening, to find impacts that ring only there.
     """
     signal = signal[:MAX_SAMPLES]
     size = fft.next_fast_len(signal.size, real=True)
@@ -53,12 +54,12 @@ def envelope_spectra(
     highest = USABLE * rate / 2
     power = uniform_filter1d(np.abs(spectrum) ** 2, WHITENING_BINS).clip(min=0)
     whitened = spectrum / np.sqrt(power + 1e-8 * power.mean())
-    views = [(whitened, min(top, highest / 4), highest)]
+    bands = [(whitened, min(top, highest / 4), highest)]
     edges = highest / 2 ** np.arange(OCTAVES + 1)
-    views += [(spectrum, low, high) for high, low in pairwise(edges) if low >= top / 2]
-    for source, low, high in views:
+    bands += [(spectrum, low, high) for high, low in pairwise(edges) if low >= top / 2]
+    for source, low, high in bands:
         band = source[int(low / rate * size) : int(high / rate * size)]
-        # Moving the band down to zero keeps its envelope, and needs far fewer samples.
+        # Shifting the band down to 0 Hz leaves its envelope unchanged, and needs far fewer samples.
         count = fft.next_fast_len(band.size + int(top / rate * size) * 2)
         envelope = np.abs(fft.ifft(band, count)[: count * signal.size // size]) ** 2
         yield _spectrum(envelope, count * rate / size, shaft, top, (low, high))

@@ -1,4 +1,4 @@
-"""Score a trained model on labelled data: by its windows, and by its verdicts."""
+"""Score a run on labelled data: the network on each window, and the verdict on each file."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,7 +14,7 @@ from models.data.recording import collect_notes
 from models.data.segment import Segment, whole
 from models.data.simulator import ROTOR_FAULTS, simulated_recordings
 from models.diagnosis.baseline import Baseline
-from models.diagnosis.metrics import measure, truth_of
+from models.diagnosis.metrics import measure, tally, truth_of
 from models.diagnosis.model import Model
 from models.diagnosis.reading import read_for
 from models.diagnosis.verdict import Verdict, judge, probabilities_of_each
@@ -29,14 +29,17 @@ def evaluate(
     snr_db: float | None = None,
     scale: float | None = None,
 ) -> tuple[dict[str, Any], list[str]]:
-    """Metrics over every window and every file of `data`, and notes on what they do not show."""
+    """Return the metrics over all windows and files of `data`, and notes for the user.
+
+    If `data` is None, a run that was trained on simulated data is scored on new simulated data.
+    """
     if data is not None:
         catalog = find_sources(data, flags)
         recordings = [read_for(model, source, flags, scale) for source in catalog.sources]
         notes = catalog.notes + collect_notes(recordings)
     elif model.synthetic:
-        learnt = not ROTOR_FAULTS.keys().isdisjoint(model.labels.names["fault"])
-        recordings, notes = simulated_recordings(seed=1, rotor_faults=learnt), []
+        has_rotor_faults = not ROTOR_FAULTS.keys().isdisjoint(model.labels.names["fault"])
+        recordings, notes = simulated_recordings(seed=1, rotor_faults=has_rotor_faults), []
     else:
         raise InputError("this run was trained on real recordings; say what to score with --data")
     for recording in recordings:
@@ -73,10 +76,10 @@ def score_segments(
         if not np.isfinite(probabilities).all():
             raise InputError("the model gave numbers that are not finite; is it damaged?")
         metrics = measure(model.labels, truth_of(model.labels, segments, scored), probabilities)
-    chances = probabilities_of_each(model, signals, scored)
+    per_segment = probabilities_of_each(model, signals, scored)
     rng = np.random.default_rng(0)
     verdicts = []
-    for segment, own in zip(segments, chances, strict=True):
+    for segment, own in zip(segments, per_segment, strict=True):
         signal = segment.signal
         if snr_db is not None:
             signal = add_noise(signal[None], snr_db, model.preprocessing.band, rng)[0]
@@ -86,7 +89,10 @@ def score_segments(
 
 
 def _count_verdicts(model: Model | Baseline, verdicts: Sequence[Verdict]) -> dict[str, Any]:
-    """Calling a healthy file unknown is a false alarm. Calling a faulty one unknown is no miss."""
+    """Count correct verdicts, unknown verdicts, false alarms and missed faults.
+
+    "Unknown" is an alarm: it is a false alarm on a healthy file, and not a miss on a faulty one.
+    """
     labels = model.labels
     truth = np.array([labels.of(verdict.recording.source)[0] for verdict in verdicts], dtype=object)
     named = np.array([verdict.fault for verdict in verdicts], dtype=object)
@@ -95,14 +101,12 @@ def _count_verdicts(model: Model | Baseline, verdicts: Sequence[Verdict]) -> dic
         [name in labels.healthy if name in known else is_healthy_word(name) for name in truth]
     )
     called_healthy = np.isin(named, labels.healthy)
-
-    def tally(marked: np.ndarray) -> dict[str, Any]:
-        rate = float(marked.mean()) if marked.size else None
-        return {"rate": rate, "count": int(marked.sum()), "files": marked.size}
+    # A healthy label that the run does not know, such as "normal" for its "healthy", matches too.
+    is_right = (truth == named) | (is_healthy & called_healthy & ~np.isin(truth, known))
 
     return {
-        "right": tally((truth == named) | (is_healthy & called_healthy & ~np.isin(truth, known))),
-        "unknown": tally(np.array([verdict.unfamiliar for verdict in verdicts])),
-        "false_alarms": tally(~called_healthy[is_healthy]) if labels.healthy else None,
-        "missed_faults": tally(called_healthy[~is_healthy]) if labels.healthy else None,
+        "right": tally(is_right, "files"),
+        "unknown": tally(np.array([verdict.unfamiliar for verdict in verdicts]), "files"),
+        "false_alarms": tally(~called_healthy[is_healthy], "files") if labels.healthy else None,
+        "missed_faults": tally(called_healthy[~is_healthy], "files") if labels.healthy else None,
     }

@@ -22,15 +22,17 @@ from models.errors import InputError
 BATCH_FILES, BATCH_SAMPLES = 64, 2**18
 
 
-class _Read(NamedTuple):
+class _Loaded(NamedTuple):
     recording: Recording
     signal: np.ndarray  # preprocessed
 
 
 class Finding(NamedTuple):
+    """The result for one file."""
+
     recording: Recording
-    verdict: Verdict | None  # the run's
-    evidence: Evidence | None  # the geometry's
+    verdict: Verdict | None  # from the run, if there is one
+    evidence: Evidence | None  # from the bearing's geometry, if it was used
 
     def to_json(self) -> dict[str, Any]:
         """A row of `predict --json`."""
@@ -65,7 +67,10 @@ def _time(source: Source) -> str | float | None:
 
 @dataclass(frozen=True)
 class Examiner:
-    """It needs a model or a bearing. With both, the bearing gives hints on unknown verdicts."""
+    """Judges files. At least one of `model` and `bearing` must be given.
+
+    With both, the geometry is used only when the run's verdict is unknown, to give a hint.
+    """
 
     model: Model | Baseline | None
     bearing: Bearing | None
@@ -79,8 +84,8 @@ class Examiner:
         return found
 
     def examine_all(self, sources: Iterable[Source]) -> Iterator[Finding | InputError]:
-        """One result per source, in order. Short files go through the network together."""
-        waiting: list[_Read | InputError] = []
+        """Yield one result per source, in order. Short files are scored together in one batch."""
+        waiting: list[_Loaded | InputError] = []
         samples = 0
         for source in sources:
             try:
@@ -88,22 +93,26 @@ class Examiner:
                 signal = (
                     self.model.preprocessing.apply(recording) if self.model else recording.signal
                 )
-                waiting.append(_Read(recording, signal))
+                waiting.append(_Loaded(recording, signal))
                 samples += recording.signal.size
             except InputError as error:
-                waiting.append(InputError(str(error)))  # its traceback would keep the file's data
+                # A new error, because the original's traceback would keep the file's data in
+                # memory.
+                waiting.append(InputError(str(error)))
             if samples >= BATCH_SAMPLES or len(waiting) >= BATCH_FILES:
                 yield from self._findings(waiting)
                 waiting, samples = [], 0
         yield from self._findings(waiting)
 
-    def _findings(self, batch: list[_Read | InputError]) -> Iterator[Finding | InputError]:
-        signals = [item.signal for item in batch if isinstance(item, _Read)]
-        rpm = [item.recording.rpm for item in batch if isinstance(item, _Read)]
-        chances = iter(probabilities_of_each(self.model, signals, rpm=rpm))
+    def _findings(self, batch: list[_Loaded | InputError]) -> Iterator[Finding | InputError]:
+        signals = [item.signal for item in batch if isinstance(item, _Loaded)]
+        rpm = [item.recording.rpm for item in batch if isinstance(item, _Loaded)]
+        probabilities = iter(probabilities_of_each(self.model, signals, rpm=rpm))
         for item in batch:
             try:
-                yield self._finding(*item, next(chances)) if isinstance(item, _Read) else item
+                yield (
+                    self._finding(*item, next(probabilities)) if isinstance(item, _Loaded) else item
+                )
             except InputError as error:
                 yield error
 
@@ -123,6 +132,11 @@ class Examiner:
         return Finding(recording, verdict, evidence)
 
     def is_alarm(self, fault: str) -> bool:
+        """Whether a verdict needs attention.
+
+        With a healthy class, any other verdict does. In a run without one, only "unknown" does.
+        With no run, only a named fault does.
+        """
         if self.model is None:
             return fault != UNKNOWN
         healthy = self.model.labels.healthy

@@ -1,7 +1,8 @@
-"""As much of the rule of resemblance as runs of format 1 stored.
+"""The resemblance check for runs of format 1. Later runs use `resemblance.py`.
 
-They kept the level and spectral shape of their training data, but not which class each stretch
-belonged to, nor its impulsiveness. So a signal is compared with whatever has the nearest shape.
+Format 1 stored the level and spectral shape of stretches of the training data, but neither their
+class nor their kurtosis. So a signal is compared with the stretches that are nearest in shape,
+whatever their class.
 """
 
 from dataclasses import dataclass
@@ -17,13 +18,16 @@ from models.diagnosis.changes import Change, describe_change
 from models.diagnosis.resemblance import CHECKS, WHITE_NOISE_BIAS, Comparison
 
 BANDS = 48
-STRETCH = 4096  # samples: the least that gives a steady shape
-SIMILAR_DB = 1.0  # shapes this much farther away than the nearest are similar too
+STRETCH = 4096  # the fewest samples that give a stable spectral shape
+SIMILAR_DB = 1.0  # stretches within this distance of the nearest one count as similar too
 LOUDER_DB, QUIETER_DB = 6.0, 20.0
 
 
 def profiles(signal: np.ndarray, preprocessing: Preprocessing, windows: int) -> np.ndarray:
-    """[stretches of `windows`, 1 + bands]: the level, then the bands around their mean, in dB."""
+    """[stretches, 1 + bands], with `windows` windows in each stretch.
+
+    Each row is the stretch's level, followed by its band levels relative to their mean, in dB.
+    """
     size = min(256, preprocessing.window // 2)
     taper = np.hanning(size + 1)[:-1].astype(np.float32)
     rows = []
@@ -41,10 +45,10 @@ def profiles(signal: np.ndarray, preprocessing: Preprocessing, windows: int) -> 
 
 @dataclass(frozen=True)
 class Familiarity:
-    """Used in the place of a `Resemblance`."""
+    """Has the same methods as `Resemblance`. `compare` ignores the fault that it is given."""
 
-    known: np.ndarray  # the profile of every 64 windows of training data
-    tolerance_db: float
+    known: np.ndarray  # [stretches, 1 + bands]: one profile per 64 windows of training data
+    tolerance_db: float  # the limit on the distance between spectral shapes
 
     def describe(self, signal: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
         """[windows, 1 + bands]: each window's own level, and the shape of the stretch it is in."""

@@ -1,8 +1,9 @@
-"""Name a bearing's fault from its dimensions alone, by the lines in the envelope spectrum.
+"""Identify a bearing's fault from its dimensions alone, by the lines in the envelope spectrum.
 
-A fault strikes at a rate that the geometry gives, which shows as a family of harmonics. Other
-things make such families too, so one is believed only if it is strong, is not the shaft's, the
-cage's or the mains', and has no close rival. The absence of lines never means healthy.
+A fault causes impacts at a frequency that follows from the geometry. In the envelope spectrum they
+show as a family of lines: that frequency and its harmonics. The shaft, gears and the mains make
+such families too. So a family is accepted only if it is strong, has no such explanation, and no
+other fault fits nearly as well. Finding no family does not mean that the bearing is healthy.
 """
 
 from dataclasses import dataclass
@@ -18,25 +19,31 @@ from models.diagnosis.indicators import first_channel
 from models.diagnosis.profiles import USABLE
 from models.errors import InputError
 
-MIN_TURNS = 10  # fewer cannot tell a line from its neighbours
-HARMONICS = 4  # a family is scored by its first line and the two highest of the rest
+MIN_TURNS = 10  # fewer shaft turns cannot resolve a line from its neighbours
+# A family's score is the mean height of its first harmonic and the two highest of the others.
+HARMONICS = 4
 SPEED_ERROR = 0.07  # how far the true speed may be from a nominal one
 SLIP = 0.025  # how far a fault's rate may be from the geometry's, at the true speed
-OFFSET_COST_DB = 3.0  # for a family at the edge of the speed's range, when families compete
-# Healthy machines have faint families too. A strong one reaches one of these pairs of a height
-# above the background in dB, and a depth of modulation.
+# The penalty in ranking for a family that is a full SPEED_ERROR from its nominal frequency.
+OFFSET_COST_DB = 3.0
+# Healthy machines have faint families too. A family is strong if it reaches both values of one of
+# these pairs: (height above the background in dB, modulation depth).
 STRONG = ((15.0, 0.6), (20.0, 0.25))
 STRONG_CAGE_DB = 18.0  # a ball fault also shows the cage's lines, but weakly
-ALONE_DB = 22.0  # below this, a fault on the inner race or a ball must show its sidebands
-MIN_PEAKEDNESS = 2.2  # impacts have more than noise's 2, and tones that beat have less
-LINE_DB = 6.0  # the least that counts as a line
-MARGIN_DB = 2.0
-DOMINANCE_DB = 5.0  # of a family over the lines between its own
-SIDEBANDS_DB = 8.0  # sidebands farther below a family than this say nothing about it
+WITHOUT_SIDEBANDS_DB = (
+    22.0  # below this, a fault on the inner race or a ball must show its sidebands
+)
+MIN_PEAKEDNESS = 2.2  # noise has 2 and impacts have more, while beating tones have less
+LINE_DB = 6.0  # the least height above the background that counts as a line
+MARGIN_DB = 2.0  # how far one candidate must exceed another to be preferred
+DOMINANCE_DB = 5.0  # how far a family must stand above competing lines
+SIDEBANDS_DB = 8.0  # sidebands that are more than this below their family are ignored
+# A frequency within this many orders of a shaft harmonic counts as that harmonic.
 SYNCHRONOUS_ORDERS = 0.02
 MAINS_HUM_HZ, MAINS_ERROR = (100.0, 120.0), 0.002
 
-# Each fault's frequency, its multiple (a ball strikes both races), and what modulates it.
+# For each fault: its characteristic frequency, the multiple of it at which impacts occur (a ball
+# strikes both races in each spin), and the frequency that modulates them.
 FAULTS = {
     "outer": ("BPFO", 1, "shaft"),
     "inner": ("BPFI", 1, "shaft"),
@@ -55,9 +62,9 @@ class Line(NamedTuple):
 class Evidence:
     fault: str  # a key of FAULTS, or "unknown"
     reason: str
-    lines: list[Line]  # those relied on
+    lines: list[Line]  # the lines that support the verdict
     scores: dict[str, float]  # each fault's mean line height, in dB
-    spectrum: EnvelopeSpectrum  # in which they were found
+    spectrum: EnvelopeSpectrum  # the spectrum in which the lines were found
 
     def to_json(self) -> dict[str, Any]:
         lines = [line._asdict() for line in self.lines]
@@ -67,46 +74,52 @@ class Evidence:
 
 @dataclass
 class _Family:
-    """The harmonics that fit one fault best."""
+    """The series of harmonics that best fits one fault in one envelope spectrum."""
 
     fault: str
     spectrum: EnvelopeSpectrum
-    hz: float
-    offset: float  # from the nominal frequency, as a share of it
-    score: float
+    hz: float  # the frequency of the first harmonic
+    offset: float  # its relative difference from the nominal frequency
+    score: float  # the mean height of its lines, in dB
     is_strong: bool
 
     @property
-    def merit(self) -> float:
+    def rank(self) -> float:
+        """The score, less a penalty for being far from the nominal frequency."""
         return self.score - OFFSET_COST_DB * (self.offset / SPEED_ERROR) ** 2
 
 
 def find_evidence(recording: Recording, bearing: Bearing) -> Evidence:
-    """Raises `InputError` if the speed or rate is missing, or the lines cannot be resolved."""
+    """Search the recording's first channel for each fault's harmonics, and name the best fit.
+
+    Raises `InputError` if the speed or sample rate is unknown, or the recording is too short or too
+    slowly sampled to show the lines.
+    """
     rate, nominal = _frequencies(recording, bearing)
     expected = {fault: nominal[name] * times for fault, (name, times, _) in FAULTS.items()}
     top = min(rate / 2, (HARMONICS + 0.5) * max(expected.values()))
     spectra = list(envelope_spectra(first_channel(recording), rate, nominal["shaft"], top))
     found = {fault: [_search(fault, hz, s) for s in spectra] for fault, hz in expected.items()}
     families = {
-        fault: max(views, key=lambda family: (family.is_strong, family.merit))
-        for fault, views in found.items()
+        fault: max(per_band, key=lambda family: (family.is_strong, family.rank))
+        for fault, per_band in found.items()
     }
     scores = {fault: family.score for fault, family in families.items()}
-    strong = sorted((f for f in families.values() if f.is_strong), key=lambda f: -f.merit)
-    objections = {
-        family.fault: _objection(family, found[family.fault], nominal) for family in strong
+    strong = sorted((f for f in families.values() if f.is_strong), key=lambda f: -f.rank)
+    rejections = {
+        family.fault: _reason_to_reject(family, found[family.fault], nominal) for family in strong
     }
-    believed = [family for family in strong if not objections[family.fault]]
-    # Any fault's sidebands may fall on the cage's lines, so the cage comes last.
-    believed = [family for family in believed if family.fault != "cage"] or believed
-    # Lines beside a higher family that was ruled out are probably its sidebands.
-    believed = [f for f in believed if f.merit > strong[0].merit - DOMINANCE_DB]
+    accepted = [family for family in strong if not rejections[family.fault]]
+    # The sidebands of any fault may coincide with the cage's harmonics, so the cage is named only
+    # if no other fault is.
+    accepted = [family for family in accepted if family.fault != "cage"] or accepted
+    # If a much stronger family was rejected, the weaker ones are probably just its sidebands.
+    accepted = [f for f in accepted if f.rank > strong[0].rank - DOMINANCE_DB]
 
-    if len(believed) > 1 and believed[0].merit - believed[1].merit < MARGIN_DB:
-        reason = f"its lines fit both {believed[0].fault} and {believed[1].fault}"
-    elif believed:
-        best = believed[0]
+    if len(accepted) > 1 and accepted[0].rank - accepted[1].rank < MARGIN_DB:
+        reason = f"its lines fit both {accepted[0].fault} and {accepted[1].fault}"
+    elif accepted:
+        best = accepted[0]
         name, times, _ = FAULTS[best.fault]
         reason = (
             f"harmonics of {best.hz:.1f} Hz stand {best.score:.0f} dB above the background, "
@@ -114,7 +127,7 @@ def find_evidence(recording: Recording, bearing: Bearing) -> Evidence:
         )
         return Evidence(best.fault, reason, _lines(best, nominal), scores, best.spectrum)
     elif strong:
-        reason = f"it has harmonics of {strong[0].hz:.1f} Hz, but {objections[strong[0].fault]}"
+        reason = f"it has harmonics of {strong[0].hz:.1f} Hz, but {rejections[strong[0].fault]}"
     else:
         reason = "no fault's lines stand clearly above the background, which does not mean healthy"
     return Evidence(UNKNOWN, reason, [], scores, strong[0].spectrum if strong else spectra[0])
@@ -149,6 +162,7 @@ def _around(hz: float, error: float) -> np.ndarray:
 
 
 def _search(fault: str, hz: float, spectrum: EnvelopeSpectrum) -> _Family:
+    """Find the frequency near the nominal `hz` whose harmonics are highest in this spectrum."""
     tried = _around(hz, SPEED_ERROR)
     points = spectrum.index(tried[:, None] * np.arange(1, HARMONICS + 1))
     heights = spectrum.heights[points]
@@ -165,8 +179,13 @@ def _search(fault: str, hz: float, spectrum: EnvelopeSpectrum) -> _Family:
     return _Family(fault, spectrum, float(tried[best]), tried[best] / hz - 1, score, is_strong)
 
 
-def _objection(family: _Family, views: list[_Family], nominal: dict[str, float]) -> str | None:
-    """Why a strong family may not be its fault's. `views` has that fault's best in each band."""
+def _reason_to_reject(
+    family: _Family, per_band: list[_Family], nominal: dict[str, float]
+) -> str | None:
+    """Why a strong family probably does not come from its fault, or None to accept it.
+
+    `per_band` holds that fault's best family in each of the envelope spectra.
+    """
     multiples = family.hz / np.outer(MAINS_HUM_HZ, [1, 2])
     if (np.abs(multiples - 1) < MAINS_ERROR).any():
         return "that is a multiple of the mains frequency"
@@ -185,32 +204,37 @@ def _objection(family: _Family, views: list[_Family], nominal: dict[str, float])
     modulator = {"inner": "shaft", "ball": "FTF"}.get(family.fault)
     if (
         modulator
-        and family.score < ALONE_DB
+        and family.score < WITHOUT_SIDEBANDS_DB
         and _sidebands(family, nominal[modulator], 1)[1] < LINE_DB
     ):
         return "they lack the sidebands of a fault that moves through the load: a gear's mesh?"
 
-    # A fault's rate may be close to a multiple of the shaft's. Its sidebands then fill the places
-    # of the shaft's other harmonics, and only their exact spacing tells the two apart.
+    # Reject a family that is only every n-th harmonic of a lower frequency, such as the shaft's.
+    # One exception: if a fault's frequency is close to a shaft harmonic, its sidebands look like
+    # the other shaft harmonics. It is then told apart by not being an exact multiple of their
+    # spacing.
     order = family.hz / shaft
-    excused = {round(order)} if abs(order - round(order)) > SYNCHRONOUS_ORDERS else set()
-    excused |= {2} if family.fault == "ball" else set()  # it may strike one race harder
-    same = [view for view in views if view.is_strong and abs(view.offset - family.offset) < 0.005]
+    exempt = {round(order)} if abs(order - round(order)) > SYNCHRONOUS_ORDERS else set()
+    # A ball may strike one race harder, which adds lines at half the frequency.
+    exempt |= {2} if family.fault == "ball" else set()
+    same = [
+        other for other in per_band if other.is_strong and abs(other.offset - family.offset) < 0.005
+    ]
     for divisor in range(2, int(family.hz / nominal["FTF"] / (1 - SPEED_ERROR)) + 1):
-        if divisor not in excused and all(_is_part_of(view, divisor) for view in same):
+        if divisor not in exempt and all(_is_part_of(other, divisor) for other in same):
             return f"they are only some of those of {family.hz / divisor:.1f} Hz: a shaft or gear?"
     return None
 
 
 def _is_part_of(family: _Family, divisor: int) -> bool:
-    """Whether the multiples of a fraction of the family's frequency are all about as high."""
+    """Whether the other harmonics of `family.hz / divisor` are about as high as the family's."""
     between = np.array([n for n in range(1, 3 * divisor) if n % divisor])
     heights = family.spectrum.heights[family.spectrum.index(between * family.hz / divisor)]
     return bool(np.median(heights) > family.score - DOMINANCE_DB)
 
 
 def _sidebands(family: _Family, hz: float, pairs: int = 2) -> tuple[float, float]:
-    """The spacing near `hz` at which lines beside the family's are highest, and their height."""
+    """The spacing near `hz` at which the family's sidebands are highest, and their mean height."""
     tried = _around(hz, SPEED_ERROR + SLIP)
     carriers = family.hz * np.arange(1, 4)
     places = carriers[:, None] + tried[:, None, None] * np.r_[-pairs:0, 1 : pairs + 1]
@@ -223,6 +247,7 @@ def _times(multiple: int, name: str) -> str:
 
 
 def _lines(family: _Family, nominal: dict[str, float]) -> list[Line]:
+    """The family's harmonics and sidebands that stand above the background, with their names."""
     name, times, modulator = FAULTS[family.fault]
     spacing, height = _sidebands(family, nominal[modulator], 1) if modulator else (0, 0)
     places = {}

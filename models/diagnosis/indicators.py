@@ -1,4 +1,4 @@
-"""The classical measures of a vibration signal."""
+"""The classical condition indicators of a vibration signal: RMS, kurtosis and velocity RMS."""
 
 import numpy as np
 from scipy.fft import rfftfreq
@@ -8,7 +8,7 @@ from models.data.units import parse_unit
 from models.diagnosis.profiles import periodogram
 
 VELOCITY_BAND = (10.0, 1000.0)  # Hz, as in ISO 20816
-VELOCITY_SECONDS = 2.0  # of a segment
+VELOCITY_SECONDS = 2.0  # the length of a Welch segment
 
 
 def first_channel(recording: Recording) -> np.ndarray:
@@ -16,7 +16,7 @@ def first_channel(recording: Recording) -> np.ndarray:
 
 
 def rms_and_kurtosis(signal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Along the last axis, about the mean. Gaussian noise has a kurtosis of 3."""
+    """Along the last axis, after removing the mean. Gaussian noise has kurtosis 3."""
     squares = np.square(signal - signal.mean(axis=-1, keepdims=True, dtype=float))
     power = squares.mean(axis=-1)
     return np.sqrt(power), np.square(squares).mean(axis=-1) / (power**2 + 1e-300)

@@ -1,7 +1,8 @@
-"""Tell a change that lasts from one odd window.
+"""Distinguish a lasting change from a single abnormal window.
 
-A change lasts if it shows in three of five consecutive windows, or in a quarter of all windows and
-at least three. A knock can touch two. In a recording of under five windows, half of them suffice.
+A change is lasting if three of five consecutive windows are abnormal, or if a quarter of all
+windows are, and at least three. Three are required because a single knock can affect two. In a
+recording of fewer than five windows, half of them are enough.
 """
 
 import math
@@ -12,30 +13,33 @@ from numpy.lib.stride_tricks import sliding_window_view
 SPAN, NEEDED = 5, 3
 
 
-def _scattered(count: int) -> int:
-    """How many windows make a lasting change, wherever they lie."""
+def _needed_anywhere(count: int) -> int:
+    """How many of `count` windows must be abnormal if they are not close together."""
     return math.ceil(count / 2) if count < SPAN else max(NEEDED, math.ceil(count / 4))
 
 
 def lasting_value(values: np.ndarray) -> float:
-    """The highest value that a recording's windows reach in a lasting way."""
-    found = np.sort(values)[-_scattered(values.size)]
+    """The largest threshold for which the windows at or above it make a lasting change."""
+    found = np.sort(values)[-_needed_anywhere(values.size)]
     if values.size >= SPAN:
         found = max(found, np.sort(sliding_window_view(values, SPAN))[:, -NEEDED].max())
     return float(found)
 
 
 def first_lasting(lasting: np.ndarray) -> int:
-    """Where a mask from `lasting_windows` starts, passing over a stray window just before that."""
+    """The index at which a mask from `lasting_windows` starts.
+
+    An isolated window just before the first two consecutive ones is skipped.
+    """
     first = int(lasting.argmax())
     start = lasting[first : first + SPAN]
     return first + int(np.r_[start[:-1] & start[1:], False].argmax())
 
 
-def lasting_windows(odd: np.ndarray) -> np.ndarray:
-    """The mask of those `odd` windows that belong to a lasting change. It may be empty."""
-    if odd.size >= SPAN:
-        dense = sliding_window_view(odd, SPAN).sum(axis=1) >= NEEDED
+def lasting_windows(abnormal: np.ndarray) -> np.ndarray:
+    """Keep only those windows of the mask `abnormal` that belong to a lasting change, if any."""
+    if abnormal.size >= SPAN:
+        dense = sliding_window_view(abnormal, SPAN).sum(axis=1) >= NEEDED
         if dense.any():
-            return odd & (np.convolve(dense, np.ones(SPAN)) > 0)
-    return odd & (odd.sum() >= _scattered(odd.size))
+            return abnormal & (np.convolve(dense, np.ones(SPAN)) > 0)
+    return abnormal & (abnormal.sum() >= _needed_anywhere(abnormal.size))

@@ -1,6 +1,8 @@
-"""Learn what each class is like, and how far a recording may differ from it.
+"""Learn each class's reference data, and the limits on how far a recording may differ from it.
 
-A class's limits come from its own recordings alone, each held out from the rest in turn.
+A class's limits come from its own recordings alone, by cross-validation: some are held out and
+checked against the rest, which shows how much the class varies. The result is clipped to the range
+that `resemblance.CHECKS` gives for each check.
 """
 
 from collections import defaultdict
@@ -15,14 +17,19 @@ from models.diagnosis.lasting import lasting_value
 from models.diagnosis.profiles import LEVEL, fine_spectra, profiles, whole_windows
 from models.diagnosis.resemblance import CHECKS, FOLDS, Reference, Resemblance, held_out
 
-MAX_PROFILES = 4096  # of one class
+MAX_PROFILES = 4096  # stored per class
 SPECTRA, WINDOWS_PER_SPECTRUM = 64, 16
-HELD_OUT_SHARE, HEADROOM = 0.9, 2.0  # a limit is twice what nine tenths of held-out data need
-# The least limits are wider for a fault, where a wrong name does less harm. If no class is known
-# to be healthy, they are so for one with too few parts, conditions or files to show its spread.
-ALLOWANCE, MIN_GROUPS = 1.5, 3
-PART_HEADROOM = 3.0  # a few parts say less about the next one than a few speeds about the next
-BASELINE_BAND_DB = 6.0  # a lower least limit, as a baseline need not allow for unseen speeds
+# A limit is HEADROOM times this quantile of the values measured on held-out windows.
+HELD_OUT_SHARE, HEADROOM = 0.9, 2.0
+# A fault's lowest limits (except on the level) are this much wider, since naming a fault wrongly
+# does less harm than calling it healthy. If no class is known to be healthy, only classes with
+# fewer than MIN_GROUPS parts, conditions or files are widened, as those show too little of their
+# variation.
+FAULT_WIDENING, MIN_GROUPS = 1.5, 3
+# More headroom when physical parts are held out: a new part differs more than a new speed.
+PART_HEADROOM = 3.0
+# A baseline's lowest limit for the "band" check; it need not allow for unseen speeds.
+BASELINE_BAND_DB = 6.0
 LEAST, GREATEST = np.array(list(CHECKS.values())).T
 LOUDER = list(CHECKS).index("louder")
 _LEVEL_CHECKS = [name.startswith(("louder", "quieter")) for name in CHECKS]
@@ -31,7 +38,7 @@ _LEVEL_CHECKS = [name.startswith(("louder", "quieter")) for name in CHECKS]
 def fit_resemblance(
     segments: Sequence[Segment], preprocessing: Preprocessing, healthy: Sequence[str]
 ) -> Resemblance:
-    """For a classifier, which will meet other parts and conditions than those it was shown."""
+    """Fit each fault's reference for a classifier, allowing for unseen parts and conditions."""
     classes = defaultdict(list)
     for segment in segments:
         classes[segment.recording.source.fault].append(segment)
@@ -44,7 +51,7 @@ def fit_resemblance(
         )
         least = LEAST
         if fault not in healthy and (healthy or groups.max() + 1 < MIN_GROUPS):
-            least = np.where(_LEVEL_CHECKS, LEAST, np.minimum(ALLOWANCE * LEAST, GREATEST))
+            least = np.where(_LEVEL_CHECKS, LEAST, np.minimum(FAULT_WIDENING * LEAST, GREATEST))
         headroom = PART_HEADROOM if _has_several(members, "part") else HEADROOM
         references[fault] = Reference(
             known,
@@ -55,18 +62,21 @@ def fit_resemblance(
 
 
 def fit_baseline(segments: Sequence[Segment], preprocessing: Preprocessing) -> Reference:
-    """For one machine's healthy recordings in order of time, which cover its working conditions.
+    """Fit a baseline to one machine's healthy recordings, which must be in order of time.
 
-    Stretches of time are held out. A speed between two recorded ones is at most half as far from
-    one of them as they are from each other, so half of what held-out recordings need counts too.
+    The limits cover two kinds of variation. One is over time, measured by holding out consecutive
+    stretches. The other is between working conditions: a speed between two recorded speeds is at
+    most half as far from the nearer one as they are from each other, so half of the difference
+    between held-out recordings is allowed.
     """
     known, owners = _sample(segments, preprocessing)
     between = held_out(known, _groups(segments)[owners], HELD_OUT_SHARE) / 2
-    between[:, LOUDER] = 0  # no speed in between is the loudest
+    between[:, LOUDER] = 0  # a speed in between is not louder than the loudest one recorded
     needed = np.maximum(held_out(known, np.arange(len(known)), HELD_OUT_SHARE), between)
     least = np.where([name == "band" for name in CHECKS], BASELINE_BAND_DB, LEAST)
     limits = np.clip(HEADROOM * needed, least, GREATEST)
-    # However much the level wanders, twice the usual RMS is an alarm if it is well above them all.
+    # Tighten the limit on the level, as far as its lower bound allows, so that twice the median RMS
+    # raises an alarm.
     levels = known[..., LEVEL]
     doubled = np.median(levels, axis=0) + GREATEST[LOUDER] - levels.max(axis=0)
     limits[:, LOUDER] = doubled.clip(LEAST[LOUDER], limits[:, LOUDER])
@@ -76,10 +86,11 @@ def fit_baseline(segments: Sequence[Segment], preprocessing: Preprocessing) -> R
 def unlike_the_rest(
     segments: Sequence[Segment], preprocessing: Preprocessing, reference: Reference
 ) -> list[Segment]:
-    """Those of a baseline's segments that would be alarms, had they been left out of it.
+    """The baseline's segments that would raise an alarm if they were left out of it.
 
-    A faulty recording among the healthy ones makes its fault pass for ever. A speed that was
-    recorded only once looks the same from here, so it is for the user to say which it is.
+    A faulty recording in a baseline would make that fault count as healthy from then on. But a
+    speed that was recorded only once stands out in the same way, so these are only reported, and
+    the user decides.
     """
     known, owners = _sample(segments, preprocessing)
     chosen, places = np.unique(owners, return_inverse=True)
@@ -98,7 +109,7 @@ def unlike_the_rest(
 def _sample(
     segments: Sequence[Segment], preprocessing: Preprocessing
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The profiles of windows spread evenly over the segments, and the index of each's segment."""
+    """The profiles of windows spread evenly over the segments, and each window's segment index."""
     chosen = range(0, len(segments), -(-len(segments) // MAX_PROFILES))
     total = sum((segments[i].stop - segments[i].start) // preprocessing.window for i in chosen)
     found = [profiles(segments[i].signal, preprocessing, -(-total // MAX_PROFILES)) for i in chosen]
@@ -106,7 +117,10 @@ def _sample(
 
 
 def _spectrum(segments: Sequence[Segment], window: int) -> np.ndarray:
-    """The range in which most of the segments' mean spectra lie."""
+    """For reports: [3, channels, points] of frequencies, and low and high spectrum levels in dB.
+
+    The levels are the 5% and 95% quantiles of the segments' mean spectra, widened by 1 dB.
+    """
     means = []
     for segment in segments[:: -(-len(segments) // SPECTRA)]:
         windows = whole_windows(segment.signal, window)
@@ -117,7 +131,7 @@ def _spectrum(segments: Sequence[Segment], window: int) -> np.ndarray:
 
 
 def _has_several(segments: Sequence[Segment], field: str) -> bool:
-    """Whether one severity has several parts or conditions. Severities differ in any case."""
+    """Whether `field` ("part" or "condition") has several values within a single severity."""
     sources = [segment.recording.source for segment in segments]
     return len({(s.severity, getattr(s, field)) for s in sources}) > len(
         {s.severity for s in sources}
@@ -125,7 +139,7 @@ def _has_several(segments: Sequence[Segment], field: str) -> bool:
 
 
 def _groups(segments: Sequence[Segment]) -> np.ndarray:
-    """Number each segment by its part, or else by its condition, or else by its recording."""
+    """Number the groups to hold out: parts, or else conditions, or else single recordings."""
     field = next((name for name in ("part", "condition") if _has_several(segments, name)), None)
     names = [getattr(s.recording.source, field) if field else s.recording.digest for s in segments]
     numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}

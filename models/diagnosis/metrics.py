@@ -1,4 +1,4 @@
-"""Scores per window, in the shape of `evaluate --json`."""
+"""Classification metrics over windows, in the structure that `evaluate --json` prints."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +12,7 @@ from models.diagnosis.model import Model, Scored
 
 
 def truth_of(labels: Labels, segments: Sequence[Segment], scored: Scored) -> np.ndarray:
-    """[windows, tasks] of text; empty where a window has no label for a task."""
+    """[windows, tasks]: each window's true labels as text, with "" where one is missing."""
     return np.array([labels.of(s.recording.source) for s in segments], dtype=object)[scored.owners]
 
 
@@ -25,15 +25,21 @@ def evaluate_segments(
 
 
 def measure(labels: Labels, truth: np.ndarray, probabilities: np.ndarray) -> dict[str, Any]:
-    """Score the likeliest class of each window. A label that the run lacks is always missed."""
+    """Compute all metrics from the true labels and the class probabilities [windows, classes].
+
+    Each window is predicted as its most probable class. A true label that the run does not know
+    always counts as an error.
+    """
     predicted = np.array(labels.classes, dtype=object)[probabilities.argmax(axis=1)]
     result: dict[str, Any] = {}
     for column, task in enumerate(labels.tasks):
         if (given := truth[:, column] != "").any():
             names = labels.names[task]
             members = labels.table[:, column, None] == np.arange(len(names))
-            chances = dict(zip(names, (probabilities[given] @ members).T, strict=True))
-            result[task] = _task(truth[given, column], predicted[given, column], chances)
+            label_probabilities = dict(zip(names, (probabilities[given] @ members).T, strict=True))
+            result[task] = _task(
+                truth[given, column], predicted[given, column], label_probabilities
+            )
     result["fault"] |= _alarms(truth[:, 0], predicted[:, 0], labels.healthy)
     result["fault"]["at_chance"] = _at_chance(result["fault"], len(labels.names["fault"]))
     right = ((truth == predicted) | (truth == "")).all(axis=1)
@@ -47,22 +53,24 @@ def measure(labels: Labels, truth: np.ndarray, probabilities: np.ndarray) -> dic
 
 
 def _task(
-    truth: np.ndarray, predicted: np.ndarray, chances: dict[str, np.ndarray]
+    truth: np.ndarray, predicted: np.ndarray, label_probabilities: dict[str, np.ndarray]
 ) -> dict[str, Any]:
-    """Macro averages are over the classes present; AUC is each class against the rest."""
-    names = [*chances, *sorted(set(truth) - set(chances))]
+    """One task's metrics. Macro averages cover the labels that occur, and AUC is one-vs-rest."""
+    names = [*label_probabilities, *sorted(set(truth) - set(label_probabilities))]
     code = {name: index for index, name in enumerate(names)}
     actual, guess = (np.array([code[name] for name in column]) for column in (truth, predicted))
     codes = np.arange(len(names))
     scores = precision_recall_fscore_support(actual, guess, labels=codes, zero_division=0)
     classes = {}
     for index, (name, precision, recall, f1, count) in enumerate(zip(names, *scores, strict=True)):
-        ranked = name in chances and 0 < count < len(actual)
+        has_auc = name in label_probabilities and 0 < count < len(actual)
         classes[name] = {
             "precision": float(precision) if count or (guess == index).any() else None,
             "recall": float(recall) if count else None,
             "f1": float(f1) if count else None,
-            "auc": float(roc_auc_score(actual == index, chances[name])) if ranked else None,
+            "auc": float(roc_auc_score(actual == index, label_probabilities[name]))
+            if has_auc
+            else None,
             "windows": int(count),
         }
 
@@ -87,7 +95,10 @@ def _task(
 
 
 def _at_chance(scores: dict[str, Any], faults: int) -> bool:
-    """Whether the macro recall is within two standard errors, or a tenth, of guessing's."""
+    """Whether the macro recall is no better than guessing.
+
+    It must exceed chance by two standard errors, and by a tenth of the way from chance to 100%.
+    """
     chance = 1 / faults
     error = np.sqrt(chance * (1 - chance) / scores["windows"])
     return faults > 1 and bool(
@@ -96,16 +107,17 @@ def _at_chance(scores: dict[str, Any], faults: int) -> bool:
 
 
 def _alarms(truth: np.ndarray, predicted: np.ndarray, healthy: Sequence[str]) -> dict[str, Any]:
-    """Healthy windows called faulty, and faulty ones called healthy."""
+    """Count false alarms (healthy windows called faulty) and missed faults (the reverse)."""
     if not healthy:
         return {"false_alarms": None, "missed_faults": None}
     is_healthy, called_healthy = np.isin(truth, healthy), np.isin(predicted, healthy)
-
-    def tally(wrong: np.ndarray) -> dict[str, Any]:
-        rate = float(wrong.mean()) if wrong.size else None
-        return {"rate": rate, "count": int(wrong.sum()), "windows": wrong.size}
-
     return {
-        "false_alarms": tally(~called_healthy[is_healthy]),
-        "missed_faults": tally(called_healthy[~is_healthy]),
+        "false_alarms": tally(~called_healthy[is_healthy], "windows"),
+        "missed_faults": tally(called_healthy[~is_healthy], "windows"),
     }
+
+
+def tally(mask: np.ndarray, total_key: str) -> dict[str, Any]:
+    """The `rate` and `count` of True in a mask, and its length under the key `total_key`."""
+    rate = float(mask.mean()) if mask.size else None
+    return {"rate": rate, "count": int(mask.sum()), total_key: mask.size}

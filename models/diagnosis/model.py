@@ -24,40 +24,47 @@ from models.diagnosis.calibration import (
 )
 from models.diagnosis.familiarity import Familiarity
 from models.diagnosis.resemblance import Resemblance
-from models.diagnosis.workers import side_by_side
+from models.diagnosis.workers import parallel_map
 from models.errors import InputError
 from models.frontends.base import as_inputs
 from models.networks import network_class
 from models.networks.base import Network
 
-BATCH_SAMPLES, MIN_BATCH = 2**16, 32  # enough to hide Python's share of the work
+BATCH_SAMPLES, MIN_BATCH = 2**16, 32  # batches this large make Python's overhead negligible
 
 
 class Scored(NamedTuple):
+    """A network's outputs for every window of some signals."""
+
     scores: np.ndarray  # [windows, classes]
     owners: np.ndarray  # [windows]: the index of each window's signal
-    features: np.ndarray  # [windows, any], or no columns unless asked for
-    opinion: np.ndarray  # [windows, faults] that `scores` has yet to take in, or no columns
-    direct: np.ndarray  # [windows, classes] of the direct path, likewise
+    features: np.ndarray  # [windows, features]; it has no columns unless features were asked for
+    # The network's extra outputs (see `calibration.py`). Each has no columns if the network lacks
+    # it, or once it has been merged into `scores`.
+    opinion: np.ndarray  # [windows, faults]
+    direct: np.ndarray  # [windows, classes]
 
 
 @dataclass
 class Model:
-    """What `RUN/model.safetensors` holds. The network is built, untrained, from the rest."""
+    """Everything in `RUN/model.safetensors`.
+
+    The constructor builds an untrained `network` from `name` and `settings`.
+    """
 
     name: str
     settings: dict[str, Any]
     labels: Labels
     preprocessing: Preprocessing
-    familiarity: Resemblance | Familiarity  # the second in runs of format 1
+    familiarity: Resemblance | Familiarity  # `Familiarity` only in runs of format 1
     channel: str | None = None
     synthetic: bool = False
-    trained_on: list[str] = field(default_factory=list)  # digests of recordings
+    trained_on: list[str] = field(default_factory=list)  # the digests of the training recordings
     temperature: float = 1.0
     epoch: int = 0
     guess_rate: float = 0.0  # see `join_opinions`
     unit: str | None = None  # of the training signals, if they stated one
-    network_weight: float = 1.0  # of its log-probabilities, against the direct path's
+    network_weight: float = 1.0  # see `join_direct`
     network: Network = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -79,9 +86,10 @@ class Model:
         features: bool = False,
         rpm: Sequence[float | None] | None = None,
     ) -> Scored:
-        """Score every window of preprocessed signals, with seeded noise if asked.
+        """Score every window of preprocessed signals.
 
-        `rpm` has each signal's shaft speed, where it is known.
+        With `snr_db`, white noise is added first, with a fixed seed. `rpm` holds each signal's
+        shaft speed, or None where it is not known.
         """
         return self._with_opinion(self._with_direct(self._run(signals, snr_db, features, rpm)))
 
@@ -91,21 +99,26 @@ class Model:
         return self.score([s.signal for s in segments], snr_db, features, speeds(segments))
 
     def calibrate(self, segments: Sequence[Segment], allowed: np.ndarray) -> tuple[Scored, float]:
-        """Fit to validation data, whose right classes `allowed` marks: their scores and loss."""
+        """Fit `network_weight`, `guess_rate` and `temperature` on validation segments.
+
+        `allowed` [segments, classes] marks each segment's correct classes. Returns the segments'
+        scores and their log loss.
+        """
         scored = self._run([s.signal for s in segments], None, False, speeds(segments))
         allowed = allowed[scored.owners]
-        taught = allowed.any(axis=1)  # a held-out file may bring a combination that is no class
-        allowed = allowed[taught]
+        # A held-out file may have a combination of labels that training never saw.
+        is_known_class = allowed.any(axis=1)
+        allowed = allowed[is_known_class]
         if scored.direct.size:
-            votes = scored.scores[taught], scored.direct[taught]
-            self.network_weight = fit_network_weight(*votes, allowed)
+            outputs = scored.scores[is_known_class], scored.direct[is_known_class]
+            self.network_weight = fit_network_weight(*outputs, allowed)
         scored = self._with_direct(scored)
         if scored.opinion.size:
-            votes = scored.scores[taught], scored.opinion[taught]
-            self.guess_rate = fit_guess_rate(*votes, self.labels.table[:, 0], allowed)
+            outputs = scored.scores[is_known_class], scored.opinion[is_known_class]
+            self.guess_rate = fit_guess_rate(*outputs, self.labels.table[:, 0], allowed)
         scored = self._with_opinion(scored)
-        self.temperature = fit_temperature(scored.scores[taught], allowed)
-        return scored, log_loss(scored.scores[taught], allowed)
+        self.temperature = fit_temperature(scored.scores[is_known_class], allowed)
+        return scored, log_loss(scored.scores[is_known_class], allowed)
 
     def _with_direct(self, scored: Scored) -> Scored:
         if not scored.direct.size:
@@ -127,10 +140,11 @@ class Model:
         features: bool,
         rpm: Sequence[float | None] | None,
     ) -> Scored:
-        """The network's own outputs.
+        """Run the network, without merging its extra outputs into the scores.
 
-        Where a batch's windows affect each other, they are mixed across all the signals: batches
-        of one signal would tell the network which windows share a label.
+        In some networks the windows of a batch affect each other (`group` > 1). Their batches are
+        drawn at random from all signals, since a batch from one signal would reveal that its
+        windows share a label.
         """
         self.network.eval()
         rng = np.random.default_rng(0)
@@ -165,11 +179,11 @@ class Model:
             return Scored(scores, batch.owners, *others)
 
         count = round(sum(signal.shape[-1] // window for signal in signals) / size)
-        pieces = side_by_side(run, map(noisy, batches), count if on_cpu else 1)
+        pieces = parallel_map(run, map(noisy, batches), count if on_cpu else 1)
         return Scored(*(np.concatenate(field)[order] for field in zip(*pieces, strict=True)))
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
-        """[windows, classes], calibrated."""
+        """Calibrated class probabilities [windows, classes] from scores."""
         return softmax(scores.astype(float) / self.temperature, axis=1)
 
 

@@ -1,6 +1,6 @@
-"""Describe each window of a signal by its level, its impulsiveness and its band levels, in dB.
+"""Compute the profile of each window: its level, kurtosis and band levels, all in dB.
 
-Runs store these profiles, so their definition is part of the run format.
+Runs store these profiles, so changing their definition changes the run format.
 """
 
 from dataclasses import dataclass
@@ -15,16 +15,20 @@ from models.data.preprocess import Preprocessing
 # The columns of a profile.
 LEVEL = 0  # the power about the mean
 KURTOSIS = 1  # of the whole window
-STEADY_KURTOSIS = 2  # the second lowest of the window's quarters, which one knock does not raise
-BANDS = slice(3, None)  # mean power densities: first the low bands, then the equal ones
+# The second lowest kurtosis of the window's four quarters, which a single knock cannot raise.
+STEADY_KURTOSIS = 2
+BANDS = slice(3, None)  # mean power densities: the low bands first, then the bands of equal width
 
 LOW_BANDS = 3
-LOW_FRACTIONS = np.array([1 / 16, 1 / 4, 1])  # their corners, as parts of an equal band
-EQUAL_BANDS = 32  # over the usable frequencies; the low bands take the place of the first
-USABLE = 0.92  # of the run's band, which leaves out the slope of the recorder's filter
-FRAMES = 8  # to a window. They overlap by half, so there are 15.
-KNOCK_FRAMES = 3  # the loudest ones are left out, so that one knock does not change the spectrum
-FLOOR = 1e-4  # of the mean band; anything weaker says more about the recorder than the machine
+# The low bands' corner frequencies, as fractions of an equal band's width.
+LOW_FRACTIONS = np.array([1 / 16, 1 / 4, 1])
+EQUAL_BANDS = 32  # they divide the usable frequencies; the low bands replace the first of them
+# The fraction of the run's band that is used; above it the recorder's filter rolls off.
+USABLE = 0.92
+FRAMES = 8  # a frame is 1/8 of a window; frames overlap by half, so a window has 15
+# This many of the loudest frames are dropped, so that one knock does not change the spectrum.
+KNOCK_FRAMES = 3
+FLOOR = 1e-4  # relative to the mean band power; anything weaker is mostly the recorder's own noise
 FINE_POINTS = 300
 BATCH_SAMPLES = 2**18
 _TINY = 1e-60
@@ -39,10 +43,12 @@ class BandPlan:
 
 @cache
 def band_plan(preprocessing: Preprocessing) -> BandPlan:
-    """The low bands hold the first shaft orders, so they need the whole window's resolution.
+    """The frequency bands of a profile.
 
-    Each is all the power below a corner frequency, with a slope of 12 dB per octave above it.
-    With sharp edges, a small change of speed would carry a strong line from one band to the next.
+    The low bands cover the first shaft orders, so they use the whole window's frequency resolution,
+    while the equal bands use short frames. Each low band is a low-pass filter that falls by 12 dB
+    per octave above its corner. With sharp edges, a small change of speed would move a strong line
+    from one band into the next.
     """
     window, frame = preprocessing.window, preprocessing.window // FRAMES
     width = USABLE * preprocessing.band / EQUAL_BANDS
@@ -59,7 +65,7 @@ def band_plan(preprocessing: Preprocessing) -> BandPlan:
 
 
 def whole_windows(signal: np.ndarray, size: int) -> np.ndarray:
-    """[windows, channels, size] of [samples] or [channels, samples]."""
+    """Reshape [samples] or [channels, samples] to [windows, channels, size], dropping the rest."""
     signal = np.atleast_2d(signal)
     count = signal.shape[1] // size
     return signal[:, : count * size].reshape(len(signal), count, size).swapaxes(0, 1)
@@ -84,9 +90,10 @@ def profiles(signal: np.ndarray, preprocessing: Preprocessing, step: int = 1) ->
 
 
 def fine_spectra(windows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For pictures: frequencies [points], and one-sided power densities [..., points] of windows.
+    """Spectra for plots: frequencies [points], and one-sided power densities [..., points].
 
-    Both are per sample. The points are evenly spaced in log frequency, as far as the window allows.
+    Both assume a sample rate of 1. The points are evenly spaced in log frequency, as far as the
+    window's resolution allows.
     """
     size = windows.shape[-1]
     density = 2 * periodogram(windows - windows.mean(axis=-1, keepdims=True, dtype=float))
@@ -96,7 +103,7 @@ def fine_spectra(windows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _measure(windows: np.ndarray, plan: BandPlan) -> np.ndarray:
-    """The columns of a profile as plain ratios, from [windows, channels, samples]."""
+    """The profiles of windows [windows, channels, samples], before conversion to dB."""
     centred = windows - windows.mean(axis=2, keepdims=True, dtype=float)
     size = centred.shape[2]
     squares = centred * centred
@@ -123,7 +130,10 @@ def _kurtosis(squares: np.ndarray) -> np.ndarray:
 
 
 def periodogram(stretches: np.ndarray, points: int | None = None) -> np.ndarray:
-    """Along the last axis, padded to `points`. White noise has its variance at every frequency."""
+    """The Hann-windowed periodogram along the last axis, zero-padded to `points`.
+
+    It is scaled so that white noise gives its variance at every frequency.
+    """
     taper = _hann(stretches.shape[-1])
     spectrum = rfft(stretches * taper, points)
     return spectrum.real**2 + spectrum.imag**2

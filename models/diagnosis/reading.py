@@ -20,9 +20,10 @@ def read_for(
     flags: ReadingFlags = NO_FLAGS,
     scale: float | None = None,
 ) -> Recording:
-    """Its signal is not preprocessed yet.
+    """Read a source with the run's channel, and convert it to the run's unit.
 
-    `scale` multiplies it, which brings it to the run's unit whatever unit the file states.
+    The signal is not resampled or filtered yet. If `scale` is given, the samples are multiplied by
+    it instead, and are then taken to be in the run's unit, whatever the file states.
     """
     if scale is not None and not 0 < scale < math.inf:
         raise InputError(f"the scale must be a positive number, not {scale}")

@@ -1,4 +1,7 @@
-"""A machine's files over time, and when its alarm began. Only a few numbers of each are kept."""
+"""The trend of one machine over many files, and when its alarm began.
+
+Only a few numbers are kept for each file, so memory stays small with thousands of files.
+"""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,14 +13,16 @@ from models.data.order import time_order
 from models.data.source import Source
 from models.diagnosis.lasting import SPAN, first_lasting, lasting_windows
 
-WORST = 3
+WORST = 3  # how many of the worst files get figures in the report
 
 
 class Point(NamedTuple):
+    """What the trend keeps of one file."""
+
     source: Source
     fault: str
     is_alarm: bool
-    deviation: float  # without a run: the height of the highest fault's lines, in dB
+    deviation: float  # with geometry alone, this is the best fault's score in dB instead
     rms: float
     kurtosis: float
     velocity_rms: float | None
@@ -32,7 +37,7 @@ class Point(NamedTuple):
 
 @dataclass
 class Trend:
-    points: list[Point]  # put in order of time
+    points: list[Point]  # sorted by time on construction
     unjudged: list[Source] = field(default_factory=list)  # the files that gave an error
 
     def __post_init__(self) -> None:
@@ -46,12 +51,13 @@ class Trend:
 
     @cached_property
     def alarm(self) -> range | None:
-        """The files of the latest lasting alarm.
+        """The indices of the files in the latest lasting alarm, or None if there was none.
 
-        It lasts as a change within a file does, and ends after five files without one.
+        An alarm begins by the rule in `lasting.py`, applied to files instead of windows. It ends
+        after five files that are not part of it.
         """
-        odd = np.array([point.is_alarm for point in self.points])
-        lasting = lasting_windows(odd) if odd.size else odd
+        alarms = np.array([point.is_alarm for point in self.points])
+        lasting = lasting_windows(alarms) if alarms.size else alarms
         places = np.flatnonzero(lasting)
         if not places.size:
             return None
@@ -60,10 +66,11 @@ class Trend:
 
     @property
     def is_standing(self) -> bool:
+        """Whether the latest alarm has not ended yet."""
         return self.alarm is not None and len(self.points) - self.alarm.stop < SPAN
 
     def notable(self) -> dict[int, str]:
-        """The latest file and the worst ones, with why each was chosen."""
+        """The indices of the latest and the worst files, each with a heading for the report."""
         rank = [(point.is_alarm, point.deviation) for point in self.points]
         worst = sorted(range(len(rank)), key=rank.__getitem__, reverse=True)[:WORST]
         chosen = {len(rank) - 1: "The latest file"}

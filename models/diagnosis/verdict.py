@@ -1,4 +1,4 @@
-"""One verdict on one file."""
+"""The verdict on one file, and `diagnose`, which gives it from Python."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -23,17 +23,21 @@ from models.errors import InputError
 
 @dataclass
 class Verdict:
-    """A baseline has no network, so it gives no guess, confidence or class probabilities."""
+    """The result for one file.
+
+    A baseline has no network, so its verdicts have no guess, confidence or class probabilities.
+    """
 
     file: str
     labels: dict[str, Any]  # by task. If unfamiliar, the fault is "unknown" and the rest are None.
     guessed: dict[str, str]  # the network's own best class, by task
-    confidence: float | None  # that all the labels are right
+    confidence: float | None  # the probability that all the labels are right
     agreement: float  # the share of windows that agree with the guess, or with a baseline's verdict
-    chances: dict[str, float]  # each class's probability, over the part that the verdict is about
+    # Each class's mean probability, over the windows that are not healthy, or else all.
+    chances: dict[str, float]
     onset: float | None  # when it stops being healthy: in seconds, or samples if there is no rate
     unfamiliar: bool  # whether it resembles no class
-    warnings: list[str]  # why no class is named, or why the network's fault is not
+    warnings: list[str]  # why the verdict is unknown, or why the network's fault was overruled
     changes: list[Change]  # the measurements behind the warnings
     synthetic: bool  # whether the model has seen only simulated data
     recording: Recording = field(repr=False)  # in the run's units, before preprocessing
@@ -54,7 +58,10 @@ class Verdict:
 
     @property
     def deviation(self) -> float:
-        """How far the recording lastingly is from healthy data. Above 1 it is not healthy."""
+        """The distance from healthy data, as a multiple of the limit. Above 1 is not healthy.
+
+        A few isolated windows do not raise it; see `lasting.py`.
+        """
         return lasting_value(self.deviations)
 
     def to_json(self) -> dict[str, Any]:
@@ -79,7 +86,7 @@ class Verdict:
 
 
 def recording_json(recording: Recording) -> dict[str, Any]:
-    """What a row of `predict --json` says about the signal, whatever judged it."""
+    """The keys of a `predict --json` row that describe the signal, and not the verdict."""
     return {
         **indicators(recording),
         "unit": recording.unit,
@@ -96,7 +103,7 @@ def diagnose(
     """Judge one file. Raises `models.errors.InputError` if it cannot be judged.
 
     Args:
-        model: What `load_model` gave.
+        model: The result of `load_model`.
         file: The recording.
         scale: Multiplies the samples, to undo a change of units or sensor gain since training.
         reading: The flags that say how to read it, such as `channel`, `sample_rate` and `rpm`.
@@ -112,9 +119,11 @@ def probabilities_of_each(
     scored: Scored | None = None,
     rpm: Sequence[float | None] | None = None,
 ) -> Sequence[np.ndarray | None]:
-    """What `judge` takes for each signal, from scoring them together, unless that is `scored`.
+    """Each signal's class probabilities [windows, classes], for `judge`.
 
-    It is None where there is no network, or one that scores a signal differently in company.
+    The signals are scored together, which is faster, unless `scored` already holds their scores.
+    The entries are None if there is no network, or if its result for one signal would depend on the
+    others in the batch; `judge` then scores each signal alone.
     """
     if not isinstance(model, Model) or model.network.group > 1 or not signals:
         return [None] * len(signals)
@@ -128,10 +137,13 @@ def judge(
     signal: np.ndarray | None = None,
     probabilities: np.ndarray | None = None,
 ) -> Verdict:
-    """The preprocessed `signal` and its windows' `probabilities` may be given, if they are at hand.
+    """Give the verdict on a recording that has been read.
 
-    Windows of one file err together, so their number adds no confidence. Calibration says nothing
-    about a recording on which the network is not believed, whose confidence is that of a guess.
+    Pass the preprocessed `signal` and its windows' `probabilities` if they are already computed.
+
+    The confidence is the mean probability over the windows. It does not grow with their number,
+    because the errors of one file's windows are correlated. If the network's answer is not
+    accepted, its calibration does not apply, and the confidence is 1 / (number of classes).
     """
     run, labels = model.preprocessing, model.labels
     signal = run.apply(recording) if signal is None else signal

@@ -1,7 +1,7 @@
-"""Run batches side by side.
+"""Score batches in parallel threads.
 
-A small network is hundreds of short operations, which threads share badly. Giving each thread
-whole batches keeps them all busy.
+A small network consists of hundreds of short operations, each too small to gain from several
+threads. Giving each thread whole batches keeps all of them busy.
 """
 
 from collections import deque
@@ -11,16 +11,21 @@ from typing import TypeVar
 
 import torch
 
-MAX_WORKERS = 4  # more would mostly wait for the interpreter's lock
+MAX_WORKERS = 4  # more threads would mostly wait for Python's global interpreter lock
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def side_by_side(run: Callable[[Item], Result], items: Iterable[Item], most: int) -> list[Result]:
-    """`map`, on up to `most` workers that divide torch's threads. Few items are held at once."""
+def parallel_map(
+    run: Callable[[Item], Result], items: Iterable[Item], max_workers: int
+) -> list[Result]:
+    """Like `list(map(run, items))`, on worker threads that share out torch's threads.
+
+    Items are taken from the iterable only as they are needed, so few are in memory at once.
+    """
     threads = torch.get_num_threads()
-    workers = min(threads, most, MAX_WORKERS)
+    workers = min(threads, max_workers, MAX_WORKERS)
     if workers < 2:
         return [run(item) for item in items]
     results = []
@@ -35,4 +40,5 @@ def side_by_side(run: Callable[[Item], Result], items: Iterable[Item], most: int
                     results.append(waiting.popleft().result())
             return results + [future.result() for future in waiting]
     finally:
-        torch.set_num_threads(threads)  # the workers' setting is also the default for new threads
+        # A worker's setting also changes torch's default for new threads, so restore it.
+        torch.set_num_threads(threads)

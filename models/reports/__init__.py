@@ -1,1 +1,1 @@
-"""What people read: the terminal, and self-contained HTML pages."""
+"""Output for people to read: terminal text, tables, and self-contained HTML pages."""

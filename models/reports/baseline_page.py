@@ -1,4 +1,4 @@
-"""`RUN/report.html` of a baseline."""
+"""The training report, `RUN/report.html`, of a baseline."""
 
 from functools import partial
 from typing import Any

@@ -1,4 +1,4 @@
-"""An experiment's page: its tables, then the models' pictures side by side."""
+"""An experiment's HTML report: its tables, then each model's figures side by side."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from models.data.labels import natural_order
 from models.reports.experiment_text import Panel, Report
 from models.reports.feature_map import draw_map
-from models.reports.page import as_shares, colour, figure, render, side_legend
+from models.reports.page import colour, figure, percent_axis, render, side_legend
 
 
 def experiment_page(report: Report) -> str:
@@ -35,6 +35,7 @@ def experiment_page(report: Report) -> str:
 
 
 def _grid(counts: Counter[tuple[str, str]]) -> tuple[list[str], list[list[int]]]:
+    """The labels and the rows of a confusion matrix, from counts per (true, predicted) pair."""
     names = sorted({name for cell in counts for name in cell}, key=natural_order)
     return names, [[counts[actual, guess] for guess in names] for actual in names]
 
@@ -52,7 +53,7 @@ def _over_epochs(panels: list[Panel], value: Callable[[Any], float], axes: Axes)
 
 def _validation(panels: list[Panel], axes: Axes) -> None:
     _over_epochs(panels, lambda scores: scores["accuracy"], axes)
-    as_shares(axes)
+    percent_axis(axes)
 
 
 def _loss(panels: list[Panel], axes: Axes) -> None:
@@ -66,5 +67,5 @@ def _noise(panels: list[Panel], axes: Axes) -> None:
         means, spreads = zip(*panel.noise.values(), strict=True)
         lines.append(axes.errorbar(list(panel.noise), means, spreads, fmt=".-", c=colour(index))[0])
     axes.set(xlabel="signal-to-noise ratio (dB)", xticks=list(panels[0].noise))
-    as_shares(axes)
+    percent_axis(axes)
     side_legend(axes, lines, [panel.model for panel in panels])

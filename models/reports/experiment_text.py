@@ -1,4 +1,7 @@
-"""What an experiment's report holds, and its Markdown and CSV forms. Labels stay text in both."""
+"""The contents of an experiment's report, and its Markdown and CSV forms.
+
+Labels are escaped in both, so that they are never taken for markup or formulas.
+"""
 
 import csv
 import io
@@ -8,20 +11,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from models.errors import printable
-from models.reports.spreadsheet import inert
+from models.reports.spreadsheet import safe_cell
 from models.reports.wording import Table
 
 
 @dataclass
 class Panel:
-    """The pictures of one model."""
+    """The data for one model's figures."""
 
     model: str
-    source: str  # of the curves and the map
+    source: str  # which run the learning curves and the t-SNE map come from
     history: list[dict[str, Any]]
-    noise: dict[float, tuple[float, float]]  # the accuracy's mean and spread at each ratio
+    # The mean and spread of the accuracy at each signal-to-noise ratio.
+    noise: dict[float, tuple[float, float]]
     confusions: dict[str, Counter[tuple[str, str]]]  # per task: windows by (true, predicted)
-    points: dict[str, Any] | None  # a `feature_map`
+    points: dict[str, Any] | None  # the result of `feature_map`
 
 
 @dataclass
@@ -30,15 +34,15 @@ class Report:
     setting: str
     caveats: list[str]
     tables: list[Table]
-    details: list[Table]  # too much for a terminal
+    details: list[Table]  # tables that appear in the files, but are too long for the terminal
     method: list[str]
     notes: list[str]
     panels: list[Panel]
-    means: list[dict[str, Any]]  # the rows of the two CSV files
-    runs: list[dict[str, Any]]
+    means: list[dict[str, Any]]  # the rows of the CSV file of means
+    runs: list[dict[str, Any]]  # the rows of the CSV file of single runs
 
 
-def _plain(text: str) -> str:
+def _escaped(text: str) -> str:
     """Escape what Markdown would take for markup, a link or mathematics."""
     marks = r"[\\`*\[\]<>|&~$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[#+=-](?!$)"
     return re.sub(marks, r"\\\g<0>", printable(text))
@@ -49,16 +53,16 @@ def _table(table: Table) -> str:
         return f"| {' | '.join(cells)} |"
 
     rule = ("---" if i < table.text_columns else "--:" for i in range(len(table.header)))
-    rows = [line(map(_plain, row)) for row in (table.header, *table.rows)]
-    return "\n".join([f"## {_plain(table.title)}", "", rows[0], line(rule), *rows[1:]])
+    rows = [line(map(_escaped, row)) for row in (table.header, *table.rows)]
+    return "\n".join([f"## {_escaped(table.title)}", "", rows[0], line(rule), *rows[1:]])
 
 
 def as_markdown(report: Report) -> str:
-    blocks = [f"# {report.title}", *map(_plain, [report.setting, *report.caveats])]
+    blocks = [f"# {report.title}", *map(_escaped, [report.setting, *report.caveats])]
     blocks += map(_table, report.tables + report.details)
     for title, lines in (("Method", report.method), ("Notes", report.notes)):
         if lines:
-            blocks += [f"## {title}", "\n".join(f"- {_plain(line)}" for line in lines)]
+            blocks += [f"## {title}", "\n".join(f"- {_escaped(line)}" for line in lines)]
     return "\n\n".join(blocks) + "\n"
 
 
@@ -66,5 +70,5 @@ def as_csv(rows: list[dict[str, Any]]) -> str:
     text = io.StringIO()
     writer = csv.DictWriter(text, list(dict.fromkeys(key for row in rows for key in row)))
     writer.writeheader()
-    writer.writerows({key: inert(value) for key, value in row.items()} for row in rows)
+    writer.writerows({key: safe_cell(value) for key, value in row.items()} for row in rows)
     return text.getvalue()

@@ -1,4 +1,4 @@
-"""A t-SNE map of windows' features. It is plain data, so that it can be kept and drawn again."""
+"""A t-SNE map of the windows' features, as plain lists that can be saved and drawn later."""
 
 from typing import Any
 
@@ -14,7 +14,10 @@ MIN_WINDOWS = 5
 
 
 def feature_map(features: np.ndarray, truth: np.ndarray) -> dict[str, Any] | None:
-    """Each class's points, or None if there is nothing to lay out. `truth` is [windows, tasks]."""
+    """Each class's 2-D points, or None if the windows are too few or their features all equal.
+
+    `features` is [windows, features], and `truth` holds the labels, [windows, tasks].
+    """
     if len(features) < MIN_WINDOWS or not np.ptp(features, axis=0).any():
         return None
     perplexity = min(30, (len(features) - 1) / 3)
@@ -27,7 +30,7 @@ def feature_map(features: np.ndarray, truth: np.ndarray) -> dict[str, Any] | Non
 
 
 def draw_map(points: dict[str, Any], axes: Axes, classes: list[str] | None = None) -> None:
-    """`classes` gives the order of the colours, so that several maps can agree."""
+    """Draw the points. Pass the same `classes` to several maps to give them the same colours."""
     order = classes or list(points)
     dots = [
         axes.scatter(x, y, s=9, color=colour(order.index(name)), linewidths=0)

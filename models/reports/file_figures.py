@@ -1,4 +1,4 @@
-"""The figures of one file. Each is narrow enough to be read on a phone."""
+"""The figures for one file in the report of `predict`. Each is readable on a phone."""
 
 from functools import partial
 
@@ -32,6 +32,7 @@ def fault_frequencies(examiner: Examiner, recording: Recording) -> dict[str, flo
 
 
 def file_figures(examiner: Examiner, finding: Finding) -> dict[str, str]:
+    """Each figure's title and its image, as a data URL."""
     recording, verdict, model = finding.recording, finding.verdict, examiner.model
     drawings = {
         "Spectrum": partial(_spectrum, model, recording),
@@ -45,7 +46,9 @@ def file_figures(examiner: Examiner, finding: Finding) -> dict[str, str]:
     if model and verdict and len(verdict.deviations) > 1:
         drawings["Deviation through the file"] = partial(_deviations, model, verdict)
         if isinstance(model, Model):
-            drawings["The network's opinion through the file"] = partial(_opinions, model, verdict)
+            drawings["Class probabilities through the file"] = partial(
+                _probabilities, model, verdict
+            )
     return {name: chart(draw) for name, draw in drawings.items()}
 
 
@@ -62,6 +65,7 @@ def _shaft(recording: Recording) -> float | None:
 
 
 def _mark_orders(recording: Recording, axes: Axes, count: int) -> None:
+    """Mark the first `count` multiples of the shaft's frequency, if it is known."""
     if shaft := _shaft(recording):
         for order in range(1, count + 1):
             axes.axvline(order * shaft, color="grey", linestyle=":", linewidth=0.7, zorder=1)
@@ -72,7 +76,7 @@ def _mark_orders(recording: Recording, axes: Axes, count: int) -> None:
 
 
 def _spectrum(model: Model | Baseline | None, recording: Recording, axes: Axes) -> None:
-    """At the run's own resolution, so that the heights of lines can be compared."""
+    """Draw the spectrum at the run's resolution, so that it compares with the healthy range."""
     signal, rate = first_channel(recording), recording.sample_rate
     window = min(signal.size, SPECTRUM_WINDOW)
     if model:
@@ -103,6 +107,7 @@ def _low_frequencies(recording: Recording, axes: Axes) -> None:
 
 
 def _envelope(finding: Finding, marks: dict[str, float], axes: Axes) -> None:
+    """Draw the envelope spectrum, with the fault frequencies `marks` and their harmonics."""
     recording, evidence = finding.recording, finding.evidence
     rate = recording.sample_rate or 1
     top = min(rate / 2, (HARMONICS + 0.3) * marks["BPFI"] if marks else min(1000, rate / 20))
@@ -127,7 +132,10 @@ def _envelope(finding: Finding, marks: dict[str, float], axes: Axes) -> None:
 
 
 def _stretches(recording: Recording, least: int) -> tuple[np.ndarray, np.ndarray]:
-    """The times and samples of at most POINTS equal stretches."""
+    """Cut the signal into at most POINTS equal stretches of `least` samples or more.
+
+    Returns the time of each stretch's middle, and the samples as [stretches, samples].
+    """
     signal = first_channel(recording)
     size = min(signal.size, max(least, -(-signal.size // POINTS)))
     count = signal.size // size
@@ -161,7 +169,7 @@ def _levels(recording: Recording, axes: Axes) -> None:
 
 
 def _steps(model: Model | Baseline, verdict: Verdict) -> tuple[np.ndarray, np.ndarray]:
-    """The edges of at most POINTS runs of windows: as window numbers, and as times."""
+    """The edges of at most POINTS groups of consecutive windows, as indices and as times."""
     run, count = model.preprocessing, len(verdict.deviations)
     edges = np.linspace(0, count, min(count, POINTS) + 1, dtype=int)
     return edges, edges * run.window / (run.sample_rate or verdict.recording.sample_rate or 1)
@@ -176,11 +184,11 @@ def _deviations(model: Model | Baseline, verdict: Verdict, axes: Axes) -> None:
     axes.set(xlabel=_time_unit(verdict.recording), xlim=(0, times[-1]))
 
 
-def _opinions(model: Model, verdict: Verdict, axes: Axes) -> None:
+def _probabilities(model: Model, verdict: Verdict, axes: Axes) -> None:
     edges, times = _steps(model, verdict)
-    chances = verdict.probabilities
-    means = np.add.reduceat(chances, edges[:-1]) / np.diff(edges)[:, None]
-    shown = np.argsort(-chances.mean(axis=0))[:CLASSES_SHOWN]
+    probabilities = verdict.probabilities
+    means = np.add.reduceat(probabilities, edges[:-1]) / np.diff(edges)[:, None]
+    shown = np.argsort(-probabilities.mean(axis=0))[:CLASSES_SHOWN]
     shown = shown[means.max(axis=0)[shown] >= min(0.02, means[:, shown[0]].max())]
     heights = np.vstack([means, means[-1]])[:, shown].T
     areas = axes.stackplot(times, heights, step="post", colors=[colour(index) for index in shown])

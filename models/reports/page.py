@@ -1,4 +1,4 @@
-"""Pages and their figures. Everything is inlined, and no text can become markup or script."""
+"""Render HTML pages and their figures. Images are inlined, and all text is escaped."""
 
 import base64
 import io
@@ -17,7 +17,7 @@ from models.errors import printable
 from models.reports.wording import percent
 
 _STYLE: Any = {
-    "svg.fonttype": "none",  # the browser draws the text, in any script
+    "svg.fonttype": "none",  # keep text as text, so that the browser's fonts draw any language
     "svg.hashsalt": "fastgraph",
     "text.parse_math": False,
     "text.usetex": False,
@@ -30,6 +30,7 @@ _STYLE: Any = {
 
 
 def _visible(value: object) -> object:
+    """Escape control characters in every string that a template prints."""
     return printable(value) if type(value) is str and not value.isprintable() else value
 
 
@@ -67,13 +68,14 @@ def colour(index: int) -> tuple[float, float, float, float]:
     return matplotlib.colormaps["tab20"](2 * (index % 10) + index // 10 % 2)
 
 
-def as_shares(axes: Axes) -> None:
+def percent_axis(axes: Axes) -> None:
+    """Show the y axis as 0 to 100%."""
     axes.set_ylim(0, 1.03)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
 def plain(text: str, most: int = 32) -> str:
-    """A user's text, made fit for a figure."""
+    """A user's text for a figure: control characters escaped, and cut to `most` characters."""
     text = printable(text)
     return text if len(text) <= most else f"{text[: most - 1]}…"
 
@@ -81,7 +83,8 @@ def plain(text: str, most: int = 32) -> str:
 def _legend(axes: Axes, handles: Sequence[Artist], names: Sequence[str], **placing: Any) -> None:
     legend = axes.legend(handles, ["."] * len(names), **placing)
     for text, name in zip(legend.get_texts(), names, strict=True):
-        text.set_text(plain(name))  # passed to legend(), a name that starts with _ may be dropped
+        # Set afterwards, because legend() may drop a name that starts with _.
+        text.set_text(plain(name))
 
 
 def side_legend(

@@ -1,4 +1,4 @@
-"""Write the rows of `predict` as they come, so that memory does not grow with their number."""
+"""Write the rows of `predict` one at a time, so that memory does not grow with their number."""
 
 import csv
 import io
@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from models.reports.spreadsheet import COLUMNS, inert
+from models.reports.spreadsheet import COLUMNS, safe_cell
 from models.storage import atomic_file
 
 Write = Callable[[dict[str, Any]], None]
@@ -17,7 +17,10 @@ Write = Callable[[dict[str, Any]], None]
 
 @contextmanager
 def json_rows() -> Iterator[Write]:
-    """A list on standard output. It is closed only if every row was written."""
+    """Yield a function that prints one row of a JSON list on standard output.
+
+    After an error the closing bracket is left out, so partial output is not valid JSON.
+    """
     separator = ""
 
     def write(row: dict[str, Any]) -> None:
@@ -37,7 +40,10 @@ def json_rows() -> Iterator[Write]:
 
 @contextmanager
 def csv_rows(path: Path, classes: list[str]) -> Iterator[Write]:
-    """In UTF-8 with the mark by which Excel knows it. Each class has a column of probabilities."""
+    """Yield a function that writes one row of a CSV file, with a probability column per class.
+
+    The file is UTF-8 with a byte order mark, which Excel needs to recognise the encoding.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_file(path) as file:
         text = io.TextIOWrapper(file, "utf-8-sig", newline="")
@@ -45,12 +51,13 @@ def csv_rows(path: Path, classes: list[str]) -> Iterator[Write]:
 
         def write(row: dict[str, Any]) -> None:
             row = row | {"warnings": "; ".join(row.get("warnings", []))}
-            chances = row.get("probabilities", {})
-            # A time is a date or a number, and must keep all its digits.
-            cells = [row.get(key) if key == "time" else inert(row.get(key)) for key in COLUMNS]
-            writer.writerow([*cells, *(inert(chances.get(name)) for name in classes)])
+            probabilities = row.get("probabilities", {})
+            # The time is written as it is, since rounding it like the other numbers would lose
+            # digits.
+            cells = [row.get(key) if key == "time" else safe_cell(row.get(key)) for key in COLUMNS]
+            writer.writerow([*cells, *(safe_cell(probabilities.get(name)) for name in classes)])
 
-        writer.writerow([*COLUMNS, *(inert(f"p({name})") for name in classes)])
+        writer.writerow([*COLUMNS, *(safe_cell(f"p({name})") for name in classes)])
         try:
             yield write
         finally:

@@ -1,4 +1,4 @@
-"""`RUN/report.html`"""
+"""The training report, `RUN/report.html`, of a network."""
 
 from functools import partial
 from typing import Any
@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 
 from models.reports import wording
 from models.reports.feature_map import draw_map
-from models.reports.page import as_shares, figure, render
+from models.reports.page import figure, percent_axis, render
 
 
 def run_page(record: dict[str, Any], points: dict[str, Any] | None) -> str:
@@ -57,7 +57,7 @@ def _validation(record: dict[str, Any], axes: Axes) -> None:
         name: [r["validation"][key] for r in record["history"]] for key, name in names.items()
     }
     _over_epochs(record, curves, axes)
-    as_shares(axes)
+    percent_axis(axes)
 
 
 def _noise(record: dict[str, Any], axes: Axes) -> None:
@@ -68,4 +68,4 @@ def _noise(record: dict[str, Any], axes: Axes) -> None:
     axes.plot([row["snr_db"] for row in rows], linear, "--", color="grey", label="linear baseline")
     axes.set(xlabel="signal-to-noise ratio (dB)", xticks=[row["snr_db"] for row in rows])
     axes.legend()
-    as_shares(axes)
+    percent_axis(axes)

@@ -1,4 +1,4 @@
-"""Draw what a run knows of healthy data behind a recording."""
+"""Parts that several figures share: the frequency axis, the healthy range and the limit line."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,7 +13,7 @@ HEALTHY_COLOUR, ALARM_COLOUR = "#2e8c57", "#b3261e"
 
 
 def frequency_axis(axes: Axes, rate: float | None, unit: str | None) -> None:
-    """Logarithmic, so that the shaft's first orders are as plain as the rest."""
+    """Label a spectrum's axes. Frequency is logarithmic, so the first shaft orders are visible."""
     axes.set(xscale="log", xlabel="Hz" if rate else "cycles per sample", xmargin=0)
     axes.set_ylabel(f"dB re 1 {plain(unit)}/√Hz" if unit and rate else "power density (dB)")
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
@@ -37,6 +37,6 @@ def draw_reference(model: Model | Baseline, axes: Axes, rate: float | None = Non
 
 
 def draw_limit(axes: Axes) -> None:
-    """For a chart of deviations, once they are drawn."""
+    """Draw the limit at 1 on a chart of deviations. Call it after plotting them."""
     axes.axhline(1, color=ALARM_COLOUR, linestyle="--", linewidth=0.8)
     axes.set(ylabel="multiples of the limit", ylim=(0, max(1.2, axes.get_ylim()[1])))

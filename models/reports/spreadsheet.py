@@ -1,11 +1,11 @@
-"""Tables that are safe to open in a spreadsheet. Nothing slow is imported here."""
+"""Write cells that are safe to open in a spreadsheet. This module has no slow imports."""
 
 import re
 from pathlib import Path
 
 from models.errors import printable
 
-# Those of `predict --csv`, before the classes' probabilities.
+# The columns of `predict --csv`. One column per class's probability follows them.
 COLUMNS = (
     *("file", "time", "fault", "severity", "deviation", "onset", "rms", "kurtosis"),
     *("velocity_rms", "unit", "guess", "confidence", "hint", "warnings", "error"),
@@ -21,8 +21,11 @@ def is_table_of_verdicts(path: str) -> bool:
     return not start or start.startswith(",".join(COLUMNS).encode("utf-8-sig"))
 
 
-def inert(value: object) -> object:
-    """Quote what a spreadsheet would run as a formula, also one that splits at semicolons."""
+def safe_cell(value: object) -> object:
+    """Format a cell. Text that a spreadsheet would run as a formula gets a ' in front.
+
+    So does such text after a semicolon, as some spreadsheets split cells there.
+    """
     if isinstance(value, str):
         return re.sub(r"(?:^|(?<=;))(?=\s*[-+=@])", "'", printable(value))
     return f"{value:.6g}" if isinstance(value, float) else value

@@ -35,7 +35,7 @@ def _table(table: wording.Table) -> None:
         drawn.add_row(*(Text(printable(cell)) for cell in row))
     console = Console()
     if not console.is_terminal:
-        console.width = 1000  # a log has no edge to fold at
+        console.width = 1000  # in a log file, do not wrap the table
     _line()
     _line(table.title)
     console.print(drawn)
@@ -65,7 +65,7 @@ def show_plan(record: dict[str, Any], run: Path) -> None:
 
 @contextmanager
 def progress(done: int, total: int, wanted: bool) -> Iterator[Callable[[], None]]:
-    """A bar on a terminal, and nothing in a log. Yields the function that counts a step."""
+    """Show a progress bar on a terminal, but not in a log. Yields a function to call per step."""
     console = Console()
     with Progress(
         console=console, transient=True, disable=not (wanted and console.is_terminal)
@@ -119,7 +119,7 @@ def show_experiment(report: Report, paths: list[Path]) -> None:
 
 
 def show_verdict(row: dict[str, Any]) -> None:
-    """From a row of `predict --json`."""
+    """Print one file's verdict, from its row of `predict --json`."""
     _line(f"{row['file']}: {wording.verdict_title(row)}{wording.verdict_details(row)}")
     for reason in wording.verdict_reasons(row):
         _line(f"  {reason}")

@@ -13,9 +13,9 @@ from models.diagnosis.trend import Trend
 from models.reports.page import chart, plain
 from models.reports.spectra import ALARM_COLOUR, HEALTHY_COLOUR, draw_limit
 
-COLUMNS = 400  # in the chart of verdicts, each of which shows every verdict that falls in it
+COLUMNS = 400  # the verdict chart draws at most this many marks per verdict, to keep the page small
 MAX_VERDICTS = 12
-MARKED_POINTS = 100
+MARKED_POINTS = 100  # longer curves are drawn as a line without markers
 
 
 def trend_figures(trend: Trend, has_run: bool, unit: str | None) -> dict[str, str]:
@@ -36,7 +36,7 @@ def trend_figures(trend: Trend, has_run: bool, unit: str | None) -> dict[str, st
 
 
 def _time_axis(trend: Trend, axes: Axes) -> np.ndarray:
-    """Label the axis, mark the start of the alarm, and return each file's place."""
+    """Label the axis, mark the alarm, and return each file's position on the axis."""
     sources = [point.source for point in trend.points]
     if not are_timed(sources):
         places = np.arange(1.0, len(sources) + 1)

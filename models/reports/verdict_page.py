@@ -13,19 +13,19 @@ from models.reports.page import render
 from models.reports.trend_figures import trend_figures
 
 MAX_ALL_DETAILED = 6  # with more files, only the latest and the worst get their figures
-MIN_TREND = 5
+MIN_TREND = 5  # the fewest files for which trends are plotted
 MAX_LISTED = 30
 
 
 def verdict_page(examiner: Examiner, trend: Trend, errors: list[str]) -> str:
-    """The files that get figures are read again, so that no signal has to be kept."""
+    """Render the page. Files that get figures are read again, so no signals are kept in memory."""
     points = trend.points
     few = len(points) <= MAX_ALL_DETAILED
     sections: dict[int, dict[str, Any]] = {}
     for index, why in (dict.fromkeys(range(len(points)), "") if few else trend.notable()).items():
         try:
             sections[index] = _section(examiner, points[index].source) | {"why": why}
-        except InputError as error:  # a logger may have replaced it meanwhile
+        except InputError as error:  # a logger may have overwritten the file since it was judged
             errors = [*errors, str(error)]
     figures = {}
     if len(points) >= MIN_TREND:
@@ -61,6 +61,7 @@ def _section(examiner: Examiner, source: Source) -> dict[str, Any]:
 
 
 def _short_name(source: Source) -> str:
+    """The file's name without its folder, followed by the row number if it has one."""
     return source.path.name + source.name.removeprefix(str(source.path))
 
 

@@ -8,6 +8,7 @@ from models.data.source import title
 from models.errors import listing
 
 SYNTHETIC = "The data is synthetic, so these figures say nothing about a real machine."
+# What a test score does and does not show, for each kind of split.
 _MEANING = {
     "time": "Tested on the end of each training recording. This shows that the model knows the "
     "same recording, later. It does not show how it does on another recording, load or part.",
@@ -24,10 +25,10 @@ _MEANING = {
 }
 
 _CHECKS = {
-    "louder": "Louder than all of it",
-    "louder_than_similar": "Louder than its most similar parts",
-    "quieter": "Quieter than all of it",
-    "spectrum": "The spectrum's shape",
+    "louder": "Louder than the loudest window",
+    "louder_than_similar": "Louder than windows with a similar spectrum",
+    "quieter": "Quieter than the quietest window",
+    "spectrum": "A change in the spectrum's shape",
     "low_orders": "A rise at the lowest frequencies",
     "band": "A rise in one band",
     "impulsive": "More impulsive",
@@ -42,7 +43,7 @@ class Table:
     title: str
     header: list[str]
     rows: list[list[str]]
-    text_columns: int = 1  # the rest hold numbers
+    text_columns: int = 1  # this many columns on the left hold text, and the others numbers
 
 
 def split_meaning(kind: str, test_on: list[str]) -> str:
@@ -50,7 +51,7 @@ def split_meaning(kind: str, test_on: list[str]) -> str:
 
 
 def percent(value: float | None) -> str:
-    """Never rounds up to 100%."""
+    """Format a fraction as a percentage. Only exactly 1 is shown as 100%."""
     return "-" if value is None else f"{value if value == 1 else min(value, 0.999):.1%}"
 
 
@@ -116,7 +117,7 @@ def task_tables(metrics: dict[str, Any]) -> dict[str, Table]:
 
 
 def headline(metrics: dict[str, Any]) -> list[str]:
-    """The network's scores per window, if there is a network, and then the verdicts per file."""
+    """The summary lines: the network's accuracy per window, if any, and the verdicts per file."""
     fault, lines = metrics["fault"], []
     if joint := metrics.get("joint"):
         lines.append(f"Joint accuracy: {percent(joint['accuracy'])} of {joint['windows']} windows.")
@@ -141,7 +142,7 @@ def headline(metrics: dict[str, Any]) -> list[str]:
 
 
 def comparison(record: dict[str, Any]) -> list[str]:
-    """How the network did against the linear model. Runs of earlier releases lack that."""
+    """A sentence that compares the network with the linear baseline. Format 1 runs have none."""
     if "linear" not in record:
         return []
     own, linear = (scores["test"]["joint"]["accuracy"] for scores in (record, record["linear"]))
@@ -172,12 +173,12 @@ def limits_table(record: dict[str, Any]) -> Table:
 
 
 def verdict_title(row: dict[str, Any]) -> str:
-    """From a row of `predict --json`."""
+    """The verdict's labels, such as "inner / severe", from a row of `predict --json`."""
     return title(filter(None, (row["fault"], row["severity"], row.get("condition"))))
 
 
 def verdict_details(row: dict[str, Any]) -> str:
-    """What follows the title of a verdict."""
+    """The text that follows a verdict's title: onset, confidence and deviation."""
     if "deviation" not in row:  # from the bearing's geometry alone
         return f": {row['evidence']['reason']}"
     text = ""
@@ -192,7 +193,8 @@ def verdict_details(row: dict[str, Any]) -> str:
 
 
 def verdict_reasons(row: dict[str, Any]) -> list[str]:
-    reasons = list(row["warnings"]) if "deviation" in row else []  # geometry's is in the details
+    # A verdict from the geometry alone already has its reason in the details.
+    reasons = list(row["warnings"]) if "deviation" in row else []
     if row.get("hint"):
         reasons.append(
             f"the bearing's geometry suggests {row['hint']}: {row['evidence']['reason']}"
@@ -201,7 +203,7 @@ def verdict_reasons(row: dict[str, Any]) -> list[str]:
 
 
 def caveats(record: dict[str, Any]) -> list[str]:
-    """What a reader of a run's figures must know."""
+    """Sentences on how to interpret a run's scores, printed with them."""
     lines = [record["split"]["shows"]]
     if record["context"] > 1:
         lines.append(f"This network sees up to {record['context']} consecutive windows at a time.")
@@ -214,6 +216,6 @@ def caveats(record: dict[str, Any]) -> list[str]:
     if not record["complete"]:
         lines.append(
             f"Training was stopped after {len(record['history'])} of {record['epochs']} epochs. "
-            "The model is usable, and --resume goes on with it."
+            "The model is usable, and --resume continues its training."
         )
     return lines

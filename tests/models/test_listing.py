@@ -168,7 +168,7 @@ def test_files_folders_and_manifests_need_no_labels(tmp_path):
 def test_a_manifests_times(tmp_path, times, first):
     (tmp_path / "manifest.csv").write_text("file;time\n" + "".join(f"a.csv;{t}\n" for t in times))
     source = list_sources([tmp_path]).sources[0]
-    assert first in source.flaw if isinstance(first, str) else source.time == first
+    assert first in source.problem if isinstance(first, str) else source.time == first
 
 
 def test_a_manifest_says_how_to_read_each_file(tmp_path):

@@ -1,4 +1,4 @@
-"""Public data sets, read as downloaded. A new one is a module and an entry in DATASETS."""
+"""Public data sets, read as downloaded. To add one, write a module and list it in DATASETS."""
 
 from pathlib import Path
 from typing import Protocol
@@ -9,13 +9,15 @@ from models.data.source import Source
 
 
 class Dataset(Protocol):
+    """What each data set's module provides."""
+
     NAME: str
 
     def label(self, path: Path) -> Source | None:
-        """The labels that this file name stands for, if it is one of the data set's."""
+        """The labelled source for a file of this data set, or None for any other file."""
 
     def describe(self, path: Path, contents: Contents) -> None:
-        """If the file is one of the data set's, fill in its rate, speed and usual channel."""
+        """For a file of this data set, set the rate, speed and default channel in `contents`."""
 
 
 DATASETS: tuple[Dataset, ...] = (cwru, seu, hust, mcc5, mfpt)

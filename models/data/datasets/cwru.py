@@ -8,7 +8,8 @@ from models.data.source import Source
 
 NAME = "CWRU"
 
-# The file at 0 hp; the next three numbers are 1, 2 and 3 hp. Outer faults are at 6 o'clock.
+# The number of each class's file at a load of 0 hp. The next three numbers are at 1, 2 and 3 hp.
+# The outer race faults are those at 6 o'clock.
 _FIRST_FILE = {
     97: ("normal", ""),
     105: ("inner", "0.007"),
@@ -26,31 +27,31 @@ _NOMINAL_RPM = (1797.0, 1772.0, 1750.0, 1730.0)
 _VARIABLE = re.compile(r"X(\d+)_(DE|FE|BA)_time")
 
 
-# These files also hold the variables of another recording.
-_OWNERS = {frozenset((98, 99)): 99, frozenset((175, 217)): 175}
+# Two files also hold another recording's variables. For each pair of numbers, the file's own.
+_OWN_NUMBER = {frozenset((98, 99)): 99, frozenset((175, 217)): 175}
 
 
 def _file_number(path: Path) -> int | None:
-    """Mirrors keep it at the end of names such as IR014_1_170.mat."""
+    """The file's number. Copies of the data set often rename 170.mat to IR014_1_170.mat."""
     match = re.search(r"(?:^|[_ -])(\d+)\.mat$", path.name, re.I)
     return int(match[1]) if match else None
 
 
-def _is_someone_elses(path: Path, number: int) -> bool:
-    """Anyone may number their files, so the variables' names decide."""
+def _lacks_cwru_variables(path: Path, number: int) -> bool:
+    """Whether the file only happens to have a CWRU number: it has no variable like X105_DE_time."""
     from scipy.io import whosmat  # slow to import
 
     try:
         with path.open("rb") as file:
             return not any(name.startswith(f"X{number:03}_") for name, *_ in whosmat(file))
-    except NotImplementedError:  # version 7.3, which CWRU's files predate
+    except NotImplementedError:  # it is in MATLAB's version 7.3, which no CWRU file is
         return True
     except Exception:  # a damaged file is reported when it is read
         return not path.stem.isdecimal()
 
 
 def label(path: Path) -> Source | None:
-    if (number := _file_number(path)) not in _FILES or _is_someone_elses(path, number):
+    if (number := _file_number(path)) not in _FILES or _lacks_cwru_variables(path, number):
         return None
     fault, size, hp = _FILES[number]
     # Each (fault, size) is one bearing, so holding out a size holds out whole bearings.
@@ -58,16 +59,16 @@ def label(path: Path) -> Source | None:
 
 
 def describe(path: Path, contents: Contents) -> None:
-    """Go by the variables' names, so that a renamed file keeps its rate."""
+    """The file is recognised by its variables' names, so it keeps its rate if it is renamed."""
     numbers = {c.name: int(m[1]) for c in contents.columns if (m := _VARIABLE.fullmatch(c.name))}
     if not numbers:
         return
     held = frozenset(numbers.values())
-    number = _OWNERS.get(held) or (min(held) if len(held) == 1 else _file_number(path))
+    number = _OWN_NUMBER.get(held) or (min(held) if len(held) == 1 else _file_number(path))
     contents.needs_rate = True
     if number not in held:
-        return  # the user chooses among them all
-    contents.strays = [c for c in contents.columns if numbers.get(c.name) != number]
+        return  # it is unclear which recording is the file's own, so the user must choose
+    contents.other_columns = [c for c in contents.columns if numbers.get(c.name) != number]
     contents.columns = [c for c in contents.columns if numbers.get(c.name) == number]
     contents.default_channel = "DE"
     contents.rpm = contents.settings.get(f"X{number:03}RPM")

@@ -1,4 +1,4 @@
-"""The MCC5-THU gearbox, recorded while its speed or its torque cycles."""
+"""The MCC5-THU gearbox data set, recorded while the speed or the torque varies in cycles."""
 
 import re
 from pathlib import Path
@@ -25,4 +25,4 @@ def describe(path: Path, contents: Contents) -> None:
     if match := _FILE.fullmatch(path.name):
         contents.default_channel = "gearbox_vibration_x"
         contents.sample_rate = 12_800.0
-        contents.rpm = float(match[5] or match[6])  # the top speed, where the speed cycles
+        contents.rpm = float(match[5] or match[6])  # if the speed varies, this is the highest

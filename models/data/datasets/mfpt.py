@@ -1,4 +1,4 @@
-"""MFPT's bearing rig. In each file's struct, `sr` is the sample rate and `rate` the shaft's."""
+"""MFPT's bearing data. In its files, `sr` is the sample rate and `rate` the shaft speed in Hz."""
 
 import re
 from pathlib import Path

@@ -1,4 +1,7 @@
-"""Southeast University's drivetrain: `bearingset` and `gearset`. Titles in the files are wrong."""
+"""Southeast University's drivetrain data: `bearingset` and `gearset`.
+
+The labels come from the file names, because the titles inside the files are wrong.
+"""
 
 import re
 from pathlib import Path
@@ -16,7 +19,7 @@ def label(path: Path) -> Source | None:
     if not (match := _FILE.fullmatch(path.name)):
         return None
     fault = match[1].lower()
-    if fault == "health":  # each set has its own; only the gears' has a capital
+    if fault == "health":  # both sets have a healthy file; only the gear set spells it "Health"
         folder = path.absolute().parent.name.lower()
         gears = folder == "gearset" or (folder != "bearingset" and match[1] == "Health")
         fault = "gear health" if gears else "bearing health"

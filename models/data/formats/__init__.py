@@ -1,4 +1,4 @@
-"""File formats. A new one is a module with `read(path) -> Contents` and a line in READERS.
+"""File formats. To add one, write a module with `read(path) -> Contents` and list it in READERS.
 
 A reader that needs the reading flags takes them as a second argument.
 """
@@ -14,7 +14,7 @@ from models.data.formats.contents import MAX_BYTES, Contents, check_total_size, 
 from models.data.formats.rows import find_windows
 from models.errors import InputError
 
-READERS = {  # modules of this package, each imported when it is first needed
+READERS = {  # the module of this package for each extension; it is imported on first use
     ".csv": "text",
     ".tsv": "text",
     ".txt": "text",
@@ -32,7 +32,7 @@ READERS = {  # modules of this package, each imported when it is first needed
     ".unv": "uff",
     ".xlsx": "excel",
 }
-_SIGNATURES = {  # how each format starts, for files whose name does not tell
+_SIGNATURES = {  # the first bytes of each format, for files whose extension does not identify it
     "labview": rb"(\xef\xbb\xbf)?LabVIEW Measurement",
     "matlab": rb"MATLAB \d\.\d MAT-file",
     "npy": rb"\x93NUMPY|PK\x03\x04.{26}[^/]*?\.npy",
@@ -47,7 +47,7 @@ _OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
 
 
 def check_file(path: Path, limit: int = MAX_BYTES) -> None:
-    """Refuse what is missing, empty or too large, without reading it."""
+    """Raise `InputError` if the file is missing, empty or over `limit` bytes. Nothing is read."""
     if not path.is_file():
         raise InputError("is not a regular file" if path.exists() else "no such file")
     size = path.stat().st_size
@@ -58,7 +58,7 @@ def check_file(path: Path, limit: int = MAX_BYTES) -> None:
 
 
 def opening_bytes(path: Path, count: int = 4096) -> bytes:
-    """Empty for what cannot be opened, which is reported when it is read."""
+    """The file's first bytes, or b"" if it cannot be opened. That error is reported on reading."""
     try:
         check_file(path)
         with path.open("rb") as file:
@@ -76,7 +76,11 @@ def format_of(path: Path) -> str:
 
 
 def is_recording(path: Path) -> bool:
-    """Whether a file in a folder is one to read. A number, as in 2004.02.12, is no extension."""
+    """Whether a file that was found in a folder should be read as a recording.
+
+    The extension decides. A file without one (a number, as in 2004.02.12, does not count) is read
+    if it starts like a known format, or if over a third of its first bytes are digits.
+    """
     if path.suffix and not path.suffix[1:].isdecimal():
         return path.suffix.lower() in READERS
     start = opening_bytes(path)
@@ -94,7 +98,7 @@ def import_reader(name: str) -> ModuleType:
 
 
 def read_file(path: Path, flags: ReadingFlags = NO_FLAGS) -> Contents:
-    """All of a file's channels. Choosing among them is `models.data.channels`' job."""
+    """Read all of a file's columns. `models.data.channels` chooses among them afterwards."""
     check_file(path)
     name = format_of(path)
     if path.suffix.lower() == ".xls" and opening_bytes(path, 4) == _OLD_WORKBOOK:

@@ -1,4 +1,4 @@
-"""Turn a table's cells into columns of numbers, times or labels, and name the damaged ones."""
+"""Convert a table's cells to columns of numbers, times or labels, and report damaged cells."""
 
 import re
 import unicodedata
@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 from dateutil import parser
 
-from models.data.formats.contents import Column, Stored, unreadable
+from models.data.formats.contents import Column, LazyArray, unreadable
 from models.data.formats.names import SIGNAL, plain_name
 
+# For each decimal mark: a number, or a placeholder for one, such as NaN or #DIV/0!.
 _NUMBER = {
     mark: re.compile(
         rf"[+-]?((\d+|[1-9]\d?\d?([{other}' ]\d\d\d)+(?=[{mark}]))([{mark}]\d*)?|[{mark}]\d+)"
@@ -19,6 +20,7 @@ _NUMBER = {
     )
     for mark, other in (".,", ",.")
 }
+# For each mark: a whole number in which that mark could separate thousands, such as 12,800.
 GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d?\d?([{mark}]\d\d\d)+$") for mark in ".,"}
 _MARKER = re.compile(  # what instruments and spreadsheets write in place of a number
     r"\W*(err(or)?|ovl?d?|ovf|o\.?l|(over|under) ?(load|flow|range)?|out of range|invalid|bad|"
@@ -35,7 +37,11 @@ _TIME = re.compile(
 
 
 def kind_of(cell: str, decimal: str) -> str:
-    """n for a number, d for other text with digits (a date), t for other text, or a space."""
+    """Classify a cell with one character.
+
+    "n" is a number, "d" is other text that starts with a digit or holds a time (such as a date),
+    "t" is any other text, and a space is an empty cell.
+    """
     if not cell.isascii():
         cell = unicodedata.normalize("NFKC", cell).replace("−", "-")
     if not (cell := cell.strip()):
@@ -46,13 +52,22 @@ def kind_of(cell: str, decimal: str) -> str:
 
 
 def is_damaged_number(cell: str) -> bool:
-    """Such as ~0.125, 0.1x5 or OVL, and unlike a name, a date or 25.6kHz."""
+    """Whether a cell is a garbled number or an error marker, such as ~0.125, 0.1x5 or OVL.
+
+    Names, dates and quantities such as 25.6kHz are not.
+    """
     nearly = re.fullmatch(r"\W*\d+[.,]\S*|\S*\d[.,]\d{3}\S*", cell) and not _DATE.fullmatch(cell)
     return bool(_MARKER.fullmatch(cell) or (nearly and sum(map(str.isalpha, cell)) < 2))
 
 
-def column_of(name: str, cells: pd.Series, decimal: str = ".", stated: bool = False) -> Column:
-    """`stated` says that the user gave the decimal mark, so that the other one groups thousands."""
+def column_of(
+    name: str, cells: pd.Series, decimal: str = ".", decimal_is_certain: bool = False
+) -> Column:
+    """Convert cells to a column of numbers, times or text. A bad cell is named in its `problem`.
+
+    `decimal_is_certain` means that the user gave the decimal mark, so the other mark can only be a
+    thousands separator.
+    """
     if isinstance(cells.dtype, pd.DatetimeTZDtype):
         cells = cells.dt.tz_convert(None)
     if cells.dtype.kind in "iufmM":
@@ -67,32 +82,38 @@ def column_of(name: str, cells: pd.Series, decimal: str = ".", stated: bool = Fa
     if 2 * sum(bool(_TIME.match(cell)) for cell in examples) > len(examples) and len(distinct) > 1:
         values, advice = _times(text), "a time"
     else:
-        values, advice = _numbers(cells, text, decimal, stated), "a plain number"
-        measured = len(distinct) > 16 and re.search(r"^\W*\d|\d[.,]\d\d", examples[0])
-        damaged = measured or all(_MARKER.fullmatch(cell) for cell in examples)
+        values, advice = _numbers(cells, text, decimal, decimal_is_certain), "a plain number"
+        looks_measured = len(distinct) > 16 and re.search(r"^\W*\d|\d[.,]\d\d", examples[0])
+        damaged = looks_measured or all(_MARKER.fullmatch(cell) for cell in examples)
         if np.isnan(values).all() and not (damaged or SIGNAL.fullmatch(plain_name(name))):
             labels = text.fillna("")
-            return Column(name, Stored((len(text),), np.dtype(object), labels.to_numpy))
-    flaw = None
+            return Column(name, LazyArray((len(text),), np.dtype(object), labels.to_numpy))
+    problem = None
     if (bad := np.flatnonzero(np.isnan(values) & text.notna().to_numpy())).size:
         cell = text.iloc[bad[0]][:40]
-        flaw = f"data row {bad[0] + 1} of column {name} is {cell!r}, not {advice}"
+        problem = f"data row {bad[0] + 1} of column {name} is {cell!r}, not {advice}"
         if any(kind_of(cell, mark) == "n" and mark in cell for mark in ".,"):
-            flaw += "; --decimal says which mark is the decimal one"
+            problem += "; --decimal says which mark is the decimal one"
         elif bad.size < 10 and bad[-1] < 20:
-            flaw += "; if that line is a heading, give --skip-rows"
-    return Column(name, values, flaw)
+            problem += "; if that line is a heading, give --skip-rows"
+    return Column(name, values, problem)
 
 
-def _numbers(cells: pd.Series, text: pd.Series, decimal: str, stated: bool) -> np.ndarray:
-    """NaN for a cell that is no number. 1,234 is one only if the decimal mark is certain."""
+def _numbers(
+    cells: pd.Series, text: pd.Series, decimal: str, decimal_is_certain: bool
+) -> np.ndarray:
+    """Parse cells as floats, with NaN for any that is not a number.
+
+    A cell such as 1,234 is ambiguous. It is read only if the user gave the decimal mark, or another
+    cell shows that thousands are grouped.
+    """
     other = "," if decimal == "." else "."
     is_text = cells.map(type).eq(str) if cells.dtype == object else text.notna()
     values = pd.to_numeric(cells.mask(is_text), errors="coerce").to_numpy(float, copy=True)
     text = text[is_text].str.replace("−", "-")
     grouped = text.str.match(rf"[+-]?[1-9]\d?\d?(?:[{other}'’\s]\d\d\d)+(?:[{decimal}]\d*)?$")
     unsure = text[grouped].str.match(rf"[^{other}{decimal}]*[{other}]\d+$")
-    if stated or not unsure.all():
+    if decimal_is_certain or not unsure.all():
         text = text.mask(grouped, text[grouped].str.replace(rf"[{other}'’\s]", "", regex=True))
     text = text.mask(text.str.contains(other, regex=False)).str.replace(decimal, ".")
     values[is_text.to_numpy()] = pd.to_numeric(text, errors="coerce").to_numpy(float)
@@ -100,16 +121,18 @@ def _numbers(cells: pd.Series, text: pd.Series, decimal: str, stated: bool) -> n
 
 
 def _times(text: pd.Series) -> np.ndarray:
-    """Timestamps in any notation. A cell that is none becomes NaT."""
-    # dateutil is slow, so it is given each whole second once. It would read 15:30 as hours.
+    """Parse timestamps in any notation into times since the earliest. A bad cell becomes NaT."""
+    # dateutil is slow, so the fractions are split off and it parses each distinct second only once.
+    # It would read 15:30 as hours and minutes, so that is rewritten as 0:15:30.
     parts = text.str.extract(_TIME)
     clock = parts["clock"].str.replace("-", ":").str.replace(r"^(\d+:\d+)$", r"0:\1", regex=True)
     stamps = parts["before"] + clock + parts["after"]
     orders = ({s: _seconds(s, first) for s in stamps.dropna().unique()} for first in (False, True))
-    # Day and month are in the order under which midnight is not a jump of a month.
+    # Try both orders of day and month. The wrong one turns midnight into a jump of a month.
     seconds = min(map(stamps.map, orders), key=lambda found: found.max() - found.min())
     seconds = seconds - seconds.min() + ("0." + parts["fraction"].fillna("0")).astype(float)
-    for period in (3600, 43_200, 86_400):  # a clock with no hour, AM or date starts again
+    # Undo the wrap-around of a clock that has no hour, no AM or PM, or no date.
+    for period in (3600, 43_200, 86_400):
         seconds += period * seconds.diff().between(-period, 2 - period).cumsum()
     return pd.to_timedelta(seconds, unit="s").to_numpy()
 

@@ -1,4 +1,4 @@
-"""What every file format is read into: all of its columns, and the settings stored beside them."""
+"""The common result of all readers: a file's columns, and the settings stored with them."""
 
 import math
 from collections import Counter
@@ -12,22 +12,23 @@ import numpy as np
 from models.errors import InputError
 
 MAX_COLUMNS = 1024
-MAX_BYTES = 4 * 2**30  # of a file, and of anything that it unpacks to
+MAX_BYTES = 4 * 2**30  # for a file, and for any data that it decompresses to
 
 
 def too_large(size: float, what: str) -> str | None:
+    """An error message that starts with `what` if `size` bytes exceed the limit; else None."""
     limit = f"the limit is {MAX_BYTES // 2**30} GiB"
     return f"{what} {size / 2**30:,.1f} GiB; {limit}" if size > MAX_BYTES else None
 
 
 def check_size(size: float, what: str) -> None:
-    if flaw := too_large(size, what):
-        raise InputError(flaw)
+    if problem := too_large(size, what):
+        raise InputError(problem)
 
 
 @contextmanager
 def parser_errors() -> Iterator[None]:
-    """Parsers raise nearly every type of exception on a damaged file."""
+    """Turn any exception into `InputError`: on a damaged file, parsers raise nearly every type."""
     try:
         yield
     except (InputError, MemoryError, ImportError):
@@ -38,8 +39,8 @@ def parser_errors() -> Iterator[None]:
 
 
 @dataclass(eq=False)
-class Stored:
-    """An array that stays in its file until it is needed. Its declared size is checked first."""
+class LazyArray:
+    """An array that is loaded from its file on first use, after its declared size is checked."""
 
     shape: tuple[int, ...]
     dtype: np.dtype
@@ -56,11 +57,11 @@ class Stored:
             return np.asarray(self.load())
 
 
-Array = np.ndarray | Stored
+Array = np.ndarray | LazyArray
 
 
 def values_of(array: Array) -> np.ndarray:
-    return array.values if isinstance(array, Stored) else array
+    return array.values if isinstance(array, LazyArray) else array
 
 
 def long_axes(array: Array) -> tuple[int, ...]:
@@ -70,15 +71,17 @@ def long_axes(array: Array) -> tuple[int, ...]:
 
 @dataclass(eq=False)
 class Column:
-    """A series of numbers, times or text. Its `flaw` is an error only if it is chosen."""
+    """One series of numbers, times or text from a file."""
 
     name: str
     data: Array
-    flaw: str | None = None
+    problem: str | None = (
+        None  # why it cannot be used; this is an error only if the column is chosen
+    )
     unit: str | None = None
     interval: float | None = None  # seconds between samples, if the file states it per column
     clock: "Column | None" = None  # its time column, if the file links the two
-    path: str = ""  # where it lies among structs, if the file gives it another name
+    path: str = ""  # its full name within structs, if `name` is a title that the file gives it
 
     @property
     def size(self) -> int:
@@ -95,6 +98,7 @@ class Column:
 
     @property
     def is_unnamed(self) -> bool:
+        """Whether its name is only a position, as in "2" or "matrix:2"."""
         return self.name.rpartition(":")[2].isdecimal()
 
 
@@ -103,7 +107,7 @@ class Windows:
     """A table with one window per row."""
 
     rows: Sequence[np.ndarray] | np.ndarray
-    labels: dict[str, list[str]]  # by the name of a manifest's column: a value per row
+    labels: dict[str, list[str]]  # for each label, named as in a manifest: one value per row
 
 
 @dataclass
@@ -115,8 +119,10 @@ class Contents:
     sample_rate: float | None = None
     rpm: float | None = None
     default_channel: str | None = None
-    needs_rate: bool = False  # files of this kind come at several rates, so none may be assumed
-    strays: list[Column] = field(default_factory=list)  # another recording's: read only by name
+    # Its data set has several sample rates, so a run's rate must not be assumed.
+    needs_rate: bool = False
+    # Columns that are not this recording's own, which are read only if named in full.
+    other_columns: list[Column] = field(default_factory=list)
     windows: Windows | None = None
     notes: list[str] = field(default_factory=list)
 
@@ -124,40 +130,50 @@ class Contents:
 def columns_of(array: Array, name: str = "", unit: str | None = None) -> list[Column]:
     """Split a vector or a matrix into columns; time runs along its longer axis."""
     shape = long_axes(array)
-    flaw: str | None
+    problem: str | None
     if array.dtype.kind == "c" or len(shape) > 2:
-        flaw = f"holds {array.dtype} of shape {shape}; expected a real vector or matrix"
+        problem = f"holds {array.dtype} of shape {shape}; expected a real vector or matrix"
     elif len(shape) == 2 and min(shape) > MAX_COLUMNS:
-        flaw = too_many_columns(min(shape))
+        problem = too_many_columns(min(shape))
     else:
-        flaw = too_large(array.size * array.dtype.itemsize, "declares")
-    if flaw:
-        return [unreadable(name or "0", f"{name} {flaw}".strip())]
+        problem = too_large(array.size * array.dtype.itemsize, "declares")
+    if problem:
+        return [unreadable(name or "0", f"{name} {problem}".strip())]
     if len(shape) < 2:
         return [Column(name or "0", array, unit=unit)]
 
-    def line(index: int) -> np.ndarray:
+    def column_values(index: int) -> np.ndarray:
         matrix = values_of(array).reshape(shape)
         return matrix[:, index] if shape[0] > shape[1] else matrix[index]
 
-    lines = (Stored((max(shape),), array.dtype, partial(line, i)) for i in range(min(shape)))
+    lines = (
+        LazyArray((max(shape),), array.dtype, partial(column_values, i)) for i in range(min(shape))
+    )
     return [Column(f"{name}:{i}" if name else str(i), x, unit=unit) for i, x in enumerate(lines)]
 
 
 def check_total_size(contents: Contents) -> None:
-    """Series of one length may time each other, so they must fit in memory together."""
+    """Mark columns as unreadable if all those of one length are too large together.
+
+    Columns of equal length may all have to be loaded, to find out which one is the clock.
+    """
     totals: Counter[int] = Counter()
     for column in contents.columns:
-        if isinstance(column.data, Stored):
+        if isinstance(column.data, LazyArray):
             totals[column.size] += column.size * column.data.dtype.itemsize
     for column in contents.columns:
-        if flaw := too_large(totals[column.size], f"{column.name} and the series like it declare"):
-            column.data, column.flaw = np.empty(0), flaw
+        if problem := too_large(
+            totals[column.size], f"{column.name} and the series like it declare"
+        ):
+            column.data, column.problem = np.empty(0), problem
 
 
-def unreadable(name: str, flaw: str) -> Column:
-    """A channel that cannot be read still counts, so that another is never taken in its place."""
-    return Column(name, np.empty(0), flaw)
+def unreadable(name: str, problem: str) -> Column:
+    """A placeholder for a channel that cannot be read.
+
+    It still counts as a channel, so that another one is never silently read in its place.
+    """
+    return Column(name, np.empty(0), problem)
 
 
 def too_many_columns(count: int) -> str:

@@ -1,4 +1,7 @@
-"""Excel workbooks, read like text. With several tables, columns are named `sheet.column`."""
+"""Excel workbooks. Each sheet is converted to text and read like a text file.
+
+If several sheets hold tables, their columns are named `sheet.column`.
+"""
 
 import csv
 import io
@@ -22,7 +25,7 @@ _MAX_ROWS = 2**20  # Excel's own limit
 
 def read(path: Path, flags: ReadingFlags) -> Contents:
     texts = sheets(path)
-    # A short sheet beside a long one describes the measurement.
+    # A short sheet next to a long one is taken to hold settings, such as the sample rate.
     tables = {name: text for name, text in texts.items() if text.count("\n") >= MIN_SERIES}
     tables = tables or {max(texts, key=lambda name: len(texts[name])): max(texts.values(), key=len)}
     contents = Contents([])
@@ -51,9 +54,10 @@ def sheets(path: Path) -> dict[str, str]:
         check_size(sum(member.file_size for member in archive.infolist()), "unpacks to")
     texts = {}
     with path.open("rb") as file, warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # about styles and extensions
+        # Openpyxl warns about styles and extensions that it ignores.
+        warnings.simplefilter("ignore", UserWarning)
         for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
-            sheet.reset_dimensions()  # many programs declare them wrongly
+            sheet.reset_dimensions()  # many programs store a wrong size for the sheet
             text = io.StringIO()
             writer = csv.writer(text, delimiter="\t", lineterminator="\n")
             for number, row in enumerate(sheet.iter_rows(values_only=True)):

@@ -1,4 +1,7 @@
-"""LabVIEW measurement files: text in segments, each under a header with a value per channel."""
+"""LabVIEW measurement files (.lvm).
+
+They are text in segments. Each segment has a header whose lines give one value per channel.
+"""
 
 import io
 import re
@@ -32,15 +35,15 @@ def read(path: Path, flags: ReadingFlags) -> Contents:
     for index, column in enumerate(contents.columns):
         stated = {key: "".join(cells[index : index + 1]) for key, cells in headers[0].items()}
         if column.name == "X_Value":
-            column.name, column.unit, column.flaw = "X_Value (time)", "s", None
+            column.name, column.unit, column.problem = "X_Value (time)", "s", None
             clock = column if column.size else None
         elif stated.get("X_Dimension", "Time") not in ("Time", ""):
-            column.flaw = f"{column.name} runs over {stated['X_Dimension']}, not over time"
+            column.problem = f"{column.name} runs over {stated['X_Dimension']}, not over time"
         elif interval := stated.get("Delta_X"):
             column.unit, column.clock = stated.get("Y_Unit_Label") or None, clock
             if (count := stated.get("Samples", "")).isdecimal() and _ends_at(column, int(count)):
                 column.data = column.values[: int(count)]
-            # Delta_X is rounded, so a time column tells the rate better.
+            # Delta_X is rounded, so it gives the rate only if there is no time column.
             if clock is None and (seconds := float(interval.replace(",", "."))) < 1:
                 column.interval = seconds
                 if flags.time_column != "none":
@@ -54,12 +57,12 @@ def _by_key(header: str, separator: str) -> dict[str, list[str]]:
 
 
 def _ends_at(column: Column, count: int) -> bool:
-    """A slow channel has fewer samples than the table has rows."""
+    """Whether the column is empty after `count` rows, as a channel with a lower rate is."""
     return count < column.size and bool(pd.isna(column.values[count:]).all())
 
 
 def _check_segments(headers: list[dict[str, list[str]]], blocks: list[str], step: float) -> None:
-    """Without a time column, only the segments' start times show a pause between them."""
+    """Refuse a pause between segments. Without a time column, only their start times show it."""
     if len(headers) == 1:
         return
     starts = pd.Series([float(header["X0"][1].replace(",", ".")) for header in headers])

@@ -1,4 +1,4 @@
-"""Find a text table's separator, decimal mark, names and first row from its opening lines."""
+"""Find a text table's separator, decimal mark, header and first data row from its first lines."""
 
 import csv
 import re
@@ -12,6 +12,7 @@ from models.data.formats.names import SIGNAL, TIME, is_unit, plain_name, seconds
 from models.errors import InputError
 
 _TYPICAL_ROWS = 9
+# A cell that only labels the row of names, as in "Legend, Speed, X".
 _ROW_TITLE = re.compile(r"\W*(headers?|legend|columns|fields|names)\W*", re.I)
 _VALUE = re.compile(r"(?=.{3})[-+\d][-+\d.,:/ e]*|.*\d:\d\d.*", re.I)  # a number, date or time
 Row = list[str]
@@ -22,17 +23,24 @@ class Layout:
     separator: str  # a space stands for any run of spaces and tabs
     decimal: str
     first_row: int  # the number of lines above the data
-    kinds: str  # what each column usually holds, in the letters of `kind_of`
-    fields: int  # per line, counting trailing separators
-    quoted: bool  # whether the data has quotes; if not, one in a title must not open a cell
-    padded: bool  # whether it has spaces, which take time to skip
+    kinds: str  # one character per column for what it usually holds; see `kind_of`
+    fields: int  # the most cells in a line, counting empty ones after trailing separators
+    quoted: bool  # whether the data has quotes; if not, a stray quote in a title must be ignored
+    # Whether the data has spaces; pandas is told to skip them only then, as that is slower.
+    padded: bool
     names: Row  # empty if there is no header
     units: Row
-    doubtful: int | None  # a line that was passed over, but is as wide as a sample
+    ambiguous_line: (
+        int | None
+    )  # the number of a line that was taken for a heading, but could be a sample
 
 
 def find_layout(lines: list[str], flags: ReadingFlags) -> Layout:
-    """Lines from the second half are taken as typical. The data starts at the first like them."""
+    """Work out the layout from the first lines of a file.
+
+    A few lines from their second half are assumed to be data. They give the separator and what each
+    column holds, and the data starts at the first line that looks like them.
+    """
     filled = [line for line in lines if line.strip(' \t,;|"')]
     typical = filled[len(filled) // 2 :: len(filled) // (2 * _TYPICAL_ROWS) + 1]
     separator, decimal = _dialect(typical, filled, flags)
@@ -48,27 +56,31 @@ def find_layout(lines: list[str], flags: ReadingFlags) -> Layout:
     first = _first_sample(lines, separator, decimal, body[0], kinds)
     above = _headings(lines[:first], separator, len(kinds))
     names, units = _header(above, kinds)
-    doubtful = None
+    ambiguous_line = None
     if above and len(above[-1]) == len(kinds) and above[-1] is not units:
-        # In a lone column, one word under another may be a header or a garbled sample.
+        # In a file with one column, a word below another word may be a header or a garbled sample.
         two_words = len(above) > 1 and all(re.fullmatch(r"[^ =,]+", r[0]) for r in above[-2:])
         if above[-1] is not names or (two_words and len(kinds) == 1):
-            doubtful = max(i for i in range(first) if lines[i].strip(' \t,;|"'))
+            ambiguous_line = max(i for i in range(first) if lines[i].strip(' \t,;|"'))
     quoted, padded = (mark in "".join(lines[first:]) for mark in '" ')
     if quoted or separator == " ":
         fields = max(len(split(x, separator) if quoted else x.split()) for x in lines[first:])
     else:
         fields = max(line.count(separator) for line in lines[first:]) + 1
-    return Layout(separator, decimal, first, kinds, fields, quoted, padded, names, units, doubtful)
+    return Layout(
+        separator, decimal, first, kinds, fields, quoted, padded, names, units, ambiguous_line
+    )
 
 
 def split(line: str, separator: str) -> Row:
-    if separator == " ":  # `# Time (s) x` names two columns
+    # Drop a leading comment mark, and keep a unit with its name: `# Time (s) x` is two names.
+    if separator == " ":
         line = re.sub(r"^[#%] +(?=[^\W\d])|(?<=\w) +(?=[\[(])", "", " ".join(line.split()))
     return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
 
 
 def _trimmed(row: Row) -> Row:
+    """The cells with their spacing normalised, and without empty cells at the end."""
     cells = [" ".join(cell.split()) for cell in row]
     return cells[: max((i + 1 for i, cell in enumerate(cells) if cell), default=0)]
 
@@ -78,9 +90,9 @@ def _kinds(row: Row, decimal: str) -> str:
 
 
 def _dialect(typical: list[str], filled: list[str], flags: ReadingFlags) -> tuple[str, str]:
-    """The separator and decimal mark under which most cells are numbers.
+    """The separator and decimal mark with which the most cells are numbers.
 
-    `csv.Sniffer` does not serve here, as it takes a decimal comma for the separator.
+    `csv.Sniffer` cannot be used here, because it mistakes a decimal comma for the separator.
     """
 
     def share_of_numbers(dialect: tuple[str, str]) -> float:
@@ -93,8 +105,8 @@ def _dialect(typical: list[str], filled: list[str], flags: ReadingFlags) -> tupl
     if flags.separator:
         usual = [SEPARATORS.get(flags.separator, flags.separator)]
     elif usual == [","] and all(kind_of(line, ",") == "n" for line in typical):
-        lone = flags.decimal == "," if flags.decimal else _commas_are_decimal(filled)
-        return (";", ",") if lone else (",", ".")
+        is_one_number = flags.decimal == "," if flags.decimal else _commas_are_decimal(filled)
+        return (";", ",") if is_one_number else (",", ".")
     separators = usual if usual[:1] == [","] else usual[:1] or [";"]
     marks = flags.decimal or (".," if any("," in line for line in typical) else ".")
     separator, decimal = max(((s, m) for s in separators for m in marks), key=share_of_numbers)
@@ -107,14 +119,14 @@ def _dialect(typical: list[str], filled: list[str], flags: ReadingFlags) -> tupl
 
 
 def _commas_are_decimal(lines: list[str]) -> bool:
-    """Tell whether lines such as 12,5 are one number or two."""
+    """Whether lines such as 12,5 hold one number and not two. Raises `InputError` if unclear."""
     rows = [line for line in lines if kind_of(line, ",") == "n"]
     if any(re.search(r",0\d|^-0,", row) for row in rows):
         return True  # no integer is written 05 or -0
-    if start := lines.index(rows[0]):
+    if start := lines.index(rows[0]):  # if there is a header, its number of names decides
         return len(_trimmed(split(lines[start - 1], ","))) != 2
     if all(b - a == 1 for a, b in pairwise(float(row.split(",")[0] or 0) for row in rows)):
-        return False  # a counter, then the signal
+        return False  # the first column counts the rows, and the second is the signal
     raise InputError(
         f"{rows[0]!r} could be one number with a decimal comma or two columns; "
         "give --decimal , or --separator ,"
@@ -122,8 +134,13 @@ def _commas_are_decimal(lines: list[str]) -> bool:
 
 
 def _first_sample(lines: list[str], separator: str, decimal: str, example: Row, kinds: str) -> int:
-    """The first line that starts like the typical ones, however damaged the rest of it is."""
-    lead = len(kinds) - len(kinds.lstrip())  # empty columns, in which settings may stand
+    """The number of the first line that starts like the data row `example`.
+
+    The rest of that line may be damaged. It must still count as data, so that the damage is
+    reported and not skipped as a title.
+    """
+    # Oscilloscopes leave columns empty on the left, apart from a few settings.
+    first_column = len(kinds) - len(kinds.lstrip())
 
     def is_sample(row: Row) -> bool:
         found = _kinds(row, decimal)
@@ -131,19 +148,26 @@ def _first_sample(lines: list[str], separator: str, decimal: str, example: Row, 
         counts_up = any(numbers == [str(i + base) for i in range(len(numbers))] for base in (0, 1))
         fractions = any(decimal in cell for cell in example)
         if counts_up and (len(numbers) > 3 or (numbers and fractions and len(row) > 1)):
-            return False  # the columns' numbers, as a header
-        lone_count = len(_trimmed(row)) == 1 < len(kinds) and row[0].isdecimal()
-        if len(row) <= lead or lone_count or (lead == 1 and row[0].strip()):
+            return False  # a header that numbers the columns: 0, 1, 2, ...
+        is_single_integer = len(_trimmed(row)) == 1 < len(kinds) and row[0].isdecimal()
+        if len(row) <= first_column or is_single_integer or (first_column == 1 and row[0].strip()):
             return False
-        if found[lead] in ("d " if kinds[lead] == "d" else "n ") and "n" in found[lead:]:
+        if (
+            found[first_column] in ("d " if kinds[first_column] == "d" else "n ")
+            and "n" in found[first_column:]
+        ):
             return True
-        ours, theirs = (re.sub(r"\d+", "0", "".join(r[lead:][:1])) for r in (row, example))
+        cell_shape, example_shape = (
+            re.sub(r"\d+", "0", "".join(r[first_column:][:1])) for r in (row, example)
+        )
         odd = [cell for cell, a, b in zip(row, found, kinds, strict=False) if a != b]
         damaged = len(found.rstrip()) == len(kinds) and all(map(is_damaged_number, odd))
-        return damaged or (kinds[lead] != "n" and ours == theirs)  # the same tag or timestamp
+        # Or it starts with the same tag, or the same form of timestamp.
+        return damaged or (kinds[first_column] != "n" and cell_shape == example_shape)
 
     first = next((i for i, line in enumerate(lines) if is_sample(split(line, separator))), 0)
-    # A word among measurements is a setting, as in `gain,0.125`, unless it is under the header.
+    # A line such as `gain,0.125` just above the data is normally a setting. But if a header lies
+    # above it, it is a damaged sample, and the data starts there.
     for top in reversed(range(first)):
         found = _kinds(row := _trimmed(split(lines[top], separator)), decimal)
         one_word = sum(a != b for a, b in zip_longest(found, kinds)) == 1 < len(kinds)
@@ -160,7 +184,7 @@ def _headings(lines: list[str], separator: str, width: int) -> list[Row]:
         rows = []
     if len(rows) in (0, len(lines)):
         rows = [split(line, separator) for line in lines]
-        if separator == " ":  # names that hold spaces are told apart only by wider gaps
+        if separator == " ":  # names may contain single spaces, so also try splitting at wider gaps
             spaced = (re.split(r"\s{2,}|\t", line.strip()) for line in lines)
             pairs = zip(rows, spaced, strict=True)
             rows = [a if len(a) <= width else b * (len(b) == width) for a, b in pairs]
@@ -171,14 +195,18 @@ def _headings(lines: list[str], separator: str, width: int) -> list[Row]:
 
 
 def _header(above: list[Row], kinds: str) -> tuple[Row, Row]:
-    """The lowest row that names every column, and the row of units below it."""
+    """Return the row of names and the row of units below it. Either may be empty.
+
+    The names are the last row above the data that has a name for every column.
+    """
     width = len(kinds)
 
-    def could_name(row: Row) -> bool:
+    def could_be_names(row: Row) -> bool:
         cells = row[:width]
         setting = width < 8 and any(map(_VALUE.fullmatch, row))
         setting = setting or (width == 1 and bool(re.search(r" -?\d+[.,]\d{3}", "".join(row))))
-        repeats = width > 2 and len(set(cells[1:])) == 1  # such as On/Off, ON, ON
+        # A row of settings per channel, such as "On/Off, ON, ON".
+        repeats = width > 2 and len(set(cells[1:])) == 1
         filled = 2 * sum(map(bool, cells)) >= width - kinds.count(" ")
         return len(cells) == width and filled and not setting and not repeats
 
@@ -196,15 +224,15 @@ def _header(above: list[Row], kinds: str) -> tuple[Row, Row]:
             return True
         return 2 * known == len(cells) and any(len(c) > 1 and is_unit(c) for c in cells)
 
-    if len(above) > 2 and could_name(above[-3]) and has_time(above[-3]):
+    if len(above) > 2 and could_be_names(above[-3]) and has_time(above[-3]):
         first, second = (seconds_in(row[0]) for row in above[-2:])
         if first and not second and not has_time(above[-1]):
-            return above[-3], above[-2]  # over a row of comments or types
+            return above[-3], above[-2]  # names, then units, then a row of comments or data types
     for index in reversed(range(len(above))):
         row, upper = above[index], above[index - 1] if index else []
         last = index == len(above) - 1
-        if could_name(upper) and len(upper) >= len(row) and are_units(row, upper):
+        if could_be_names(upper) and len(upper) >= len(row) and are_units(row, upper):
             return upper, row
-        if could_name(row) and (len(row) == width or (last and not row[0].startswith("#"))):
+        if could_be_names(row) and (len(row) == width or (last and not row[0].startswith("#"))):
             return ([], row) if all(re.fullmatch(r"[\[(].*[\])]", c) for c in row) else (row, [])
     return [], []

@@ -16,7 +16,7 @@ import scipy.io
 import scipy.sparse
 
 from models.data.flags import ReadingFlags
-from models.data.formats.contents import Contents, Stored, check_size, too_large, unreadable
+from models.data.formats.contents import Contents, LazyArray, check_size, too_large, unreadable
 from models.data.formats.variables import contents_of
 from models.errors import InputError
 
@@ -36,10 +36,11 @@ def read(path: Path, flags: ReadingFlags) -> Contents:
             return contents_of(variables(path), flags)
         if scipy.io.matlab.matfile_version(file)[0] == 0:  # version 4 has only plain matrices
             check_size(sum(math.prod(v[1]) * 8 for v in scipy.io.whosmat(file)), "declares")
-            return contents_of(_plain(_loadmat(file)), flags)
+            return contents_of(_to_python(_loadmat(file)), flags)
         stored = list(_variables(path, file, header[:_HEADER]))
-    # A struct or cell is loaded whole, so leave the large ones if the channel is not in them.
-    is_plain = any(isinstance(v, Stored) and name == flags.channel for name, v, _ in stored)
+    # SciPy can load a struct or cell only as a whole. Skip the large ones if --channel names a
+    # plain variable.
+    is_plain = any(isinstance(v, LazyArray) and name == flags.channel for name, v, _ in stored)
     needed = [
         (name, v) for name, v, size in stored if not (is_plain and callable(v) and size > _LARGE)
     ]
@@ -47,19 +48,20 @@ def read(path: Path, flags: ReadingFlags) -> Contents:
 
 
 def _variables(path: Path, file: IO[bytes], header: bytes) -> Iterator[tuple[str, Any, int]]:
-    """Each variable's name, its value or a function that loads it, and its unpacked size.
+    """Yield each variable's name, its value or a function that loads it, and its size in bytes.
 
-    A version 5 file is a header and a row of variables, so SciPy can be given one at a time.
+    A version 5 file is a header followed by the variables, one after another. So SciPy can load a
+    single variable if it is given the header plus that variable's bytes.
     """
     order, start, end = "<" if header.endswith(b"IM") else ">", _HEADER, path.stat().st_size
 
     def load(start: int, size: int, name: str, check: bool = False) -> Any:
         with path.open("rb") as again:
             again.seek(start)
-            if check and (flaw := _oversize(again, order)):
-                return unreadable(name, f"{name} {flaw}")
+            if check and (problem := _size_problem(again, order)):
+                return unreadable(name, f"{name} {problem}")
             again.seek(start)
-            return _plain(_loadmat(io.BytesIO(header + again.read(size))).get(name), name)
+            return _to_python(_loadmat(io.BytesIO(header + again.read(size))).get(name), name)
 
     while start + 8 <= end:
         file.seek(start)
@@ -73,14 +75,15 @@ def _variables(path: Path, file: IO[bytes], header: bytes) -> Iterator[tuple[str
         if code == _COMPRESSED:
             opening = zlib.decompressobj().decompress(opening[8:], 2048)
         unpacked, attributes = struct.unpack(f"{order}4xI8xI", opening[:20])
-        if attributes & 0xFF == _OBJECT:  # its name and its class follow
+        # SciPy cannot list objects, so take the name and class from the bytes.
+        if attributes & 0xFF == _OBJECT:
             name, _, kind = (t.decode() for t in re.findall(rb"[A-Za-z][\w.]*", opening[24:])[:3])
             yield name, matlab_object(name, kind), 0
         else:
             name, shape, kind = scipy.io.whosmat(io.BytesIO(header + opening))[0]
             if _NUMERIC.fullmatch(kind) and not name.startswith("__"):
                 dtype = np.dtype(complex if attributes & _COMPLEX else kind)
-                yield name, Stored(shape, dtype, partial(load, start, size, name)), unpacked
+                yield name, LazyArray(shape, dtype, partial(load, start, size, name)), unpacked
             elif kind == "sparse":
                 yield name, matlab_object(name, kind), 0
             elif kind in ("struct", "cell", "char"):
@@ -88,10 +91,12 @@ def _variables(path: Path, file: IO[bytes], header: bytes) -> Iterator[tuple[str
         start += size
 
 
-def _oversize(file: IO[bytes], order: str) -> str | None:
-    """SciPy allocates what a nested cell, struct or text declares before reading it, so look first.
+def _size_problem(file: IO[bytes], order: str) -> str | None:
+    """An error message if the variable at the file's position declares too much data; else None.
 
-    Each array opens with the same two tags, around its class and before its shape.
+    SciPy allocates memory for a nested cell, struct or text before it reads it, so a small damaged
+    file could exhaust memory. This scans the bytes for nested arrays first. Each begins with the
+    same two tags: one before its class, and one before its shape.
     """
     code, size = struct.unpack(f"{order}II", file.read(8))
     tags = [re.escape(struct.pack(order + "I" * len(v), *v)) for v in ((6, 8), (5,))]
@@ -101,8 +106,8 @@ def _oversize(file: IO[bytes], order: str) -> str | None:
     while packed := inflate.unconsumed_tail or file.read(min(size, _CHUNK)):
         size -= 0 if inflate.unconsumed_tail else len(packed)
         chunk = inflate.decompress(packed, _CHUNK) if code == _COMPRESSED else packed
-        if flaw := too_large(total := total + len(chunk), "unpacks to more than"):
-            return flaw
+        if problem := too_large(total := total + len(chunk), "unpacks to more than"):
+            return problem
         for matlab_class, length, rest in nested.findall(tail + chunk):
             axes = min(struct.unpack(f"{order}I", length)[0], len(rest)) // 4
             items = math.prod(struct.unpack_from(f"{order}{axes}I", rest))
@@ -119,7 +124,7 @@ def _loadmat(file: IO[bytes]) -> dict[str, Any]:
     return {name: value for name, value in found.items() if not name.startswith("__")}
 
 
-def _plain(value: Any, name: str = "") -> Any:
+def _to_python(value: Any, name: str = "") -> Any:
     """Structs become dictionaries and cells become lists, at any depth."""
     if isinstance(value, scipy.io.matlab.MatlabOpaque):
         kinds = re.findall(r"\w+", str(value))
@@ -129,17 +134,20 @@ def _plain(value: Any, name: str = "") -> Any:
     if isinstance(value, scipy.io.matlab.mat_struct):
         value = {field: getattr(value, field) for field in value._fieldnames}
     if isinstance(value, dict):
-        return {key: _plain(item, f"{name}.{key}") for key, item in value.items()}
+        return {key: _to_python(item, f"{name}.{key}") for key, item in value.items()}
     if isinstance(value, str):
         return value
     array = np.asarray(value)
     if array.dtype.kind in "OU":
-        return [_plain(item, name) for item in array.ravel()] if array.ndim else None
+        return [_to_python(item, name) for item in array.ravel()] if array.ndim else None
     return array
 
 
 def matlab_object(name: str, kind: str) -> Any:
-    """Only MATLAB can read its objects. One that may hold a signal still counts as a channel."""
+    """A placeholder for a MATLAB object, which only MATLAB can read.
+
+    If its class may hold a signal, it is an unreadable channel. Otherwise it is None, and ignored.
+    """
     if kind.rpartition(".")[2] not in _SERIES_CLASSES:
         return None
     return unreadable(name, f"{name} is of MATLAB's class {kind}; save its data as plain arrays")

@@ -8,13 +8,13 @@ from typing import Any
 import h5py
 import numpy as np
 
-from models.data.formats.contents import Stored
+from models.data.formats.contents import LazyArray
 from models.data.formats.matlab import MAX_ITEMS, matlab_object
 from models.errors import InputError
 
 
 def variables(path: Path) -> dict[str, Any]:
-    """Structs become dictionaries, cells lists, and numeric arrays stay in the file."""
+    """The file's variables: structs as dictionaries, cells as lists, and arrays not yet loaded."""
     visited = count()
 
     def load(name: str) -> np.ndarray:
@@ -29,7 +29,8 @@ def variables(path: Path) -> dict[str, Any]:
         if isinstance(node, h5py.Group):
             own = [key for key in node if isinstance(node.get(key, getlink=True), h5py.HardLink)]
             fields = {key: convert(node[key]) for key in own if not key.startswith("#")}
-            # An array of structs is stored by field, as lists that have no class.
+            # An array of structs is stored as one list per field, and those lists have no MATLAB
+            # class.
             if fields and all(isinstance(fields[k], list) and not _class(node[k]) for k in fields):
                 items = zip(*fields.values(), strict=False)
                 return [dict(zip(fields, item, strict=True)) for item in items] if kind else fields
@@ -43,10 +44,11 @@ def variables(path: Path) -> dict[str, Any]:
             return "".join(map(chr, node[()].ravel())) if node.size < 1000 else None
         if is_cell:
             return [convert(node.file[reference]) for reference in node[()].T.ravel()]
-        if node.size == 1 and node.dtype.kind in "iuf":  # quicker than opening the file again
+        # Read single numbers now, which is quicker than opening the file again later.
+        if node.size == 1 and node.dtype.kind in "iuf":
             return np.asarray(node[()])
         dtype = np.dtype(complex) if node.dtype.names == ("real", "imag") else node.dtype
-        return Stored(node.shape[::-1], dtype, partial(load, node.name))
+        return LazyArray(node.shape[::-1], dtype, partial(load, node.name))
 
     with h5py.File(path, "r") as file:
         return convert(file)

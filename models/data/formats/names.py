@@ -1,9 +1,9 @@
-"""What the names of columns and settings say: their words, their unit, and if they mean time."""
+"""Interpret the names of columns and settings: their words, their unit, and words for time."""
 
 import re
 from functools import lru_cache
 
-_SECONDS = {  # per unit
+_SECONDS = {  # the spellings of each time unit, and its length in seconds
     r"n(ano)?s(ec(ond)?s?)?|nanos": 1e-9,
     r"([uμ]|micro)s(ec(ond)?s?)?|micros|mikrosekunden?": 1e-6,
     r"m(illi)?s(ec(ond)?s?)?|millis|millisekunden?": 1e-3,
@@ -28,10 +28,11 @@ _BRACKETS = re.compile(r"[\[(]\s*([^\[\]()]*?)\s*[\])]\s*$")
 
 @lru_cache(maxsize=4096)
 def words(name: str) -> tuple[str, ...]:
-    """`run.elapsedTime_[ms]` gives elapsed, time and ms."""
+    """The words of a name's last part: `run.elapsedTime_[ms]` gives elapsed, time and ms."""
     last = re.split(r"\.(?=[^\W\d])", name)[-1]
     spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z](?!z))", " ", last)
-    # A byte that could not be decoded stays in its word, or the rest of µs would read as s.
+    # Keep the replacement character for an undecodable byte inside its word. Otherwise a badly
+    # encoded "µs" would be read as "s".
     return tuple(re.findall(r"(?:[^\W_]|\ufffd)+", spaced.casefold()))
 
 
@@ -42,6 +43,7 @@ def plain_name(name: str) -> str:
 
 @lru_cache(maxsize=4096)
 def seconds_in(unit: str) -> float | None:
+    """The length of a time unit in seconds, or None if it is not a time unit."""
     key = unit.strip(" .[]()").casefold().partition(" since ")[0]
     return next((value for names, value in _SECONDS.items() if re.fullmatch(names, key)), None)
 
@@ -51,6 +53,7 @@ def is_unit(text: str) -> bool:
 
 
 def bracketed(name: str) -> str | None:
+    """The text in brackets at the end of a name, if there is any."""
     return match[1] if (match := _BRACKETS.search(name)) else None
 
 

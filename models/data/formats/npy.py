@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from models.data.flags import ReadingFlags
-from models.data.formats.contents import MAX_COLUMNS, Contents, Stored, columns_of, unreadable
+from models.data.formats.contents import MAX_COLUMNS, Contents, LazyArray, columns_of, unreadable
 from models.data.formats.variables import MIN_SERIES, contents_of
 from models.errors import InputError
 
@@ -41,7 +41,8 @@ def _open(path: Path, member: zipfile.ZipInfo) -> Iterator[IO[bytes]]:
         yield file
 
 
-def _array(opened: Callable[[], AbstractContextManager[IO[bytes]]], size: int) -> Stored:
+def _array(opened: Callable[[], AbstractContextManager[IO[bytes]]], size: int) -> LazyArray:
+    """Read an array's header, and check it against the `size` of its file in bytes."""
     with opened() as file:
         old = npy.read_magic(file) == (1, 0)
         shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
@@ -50,16 +51,16 @@ def _array(opened: Callable[[], AbstractContextManager[IO[bytes]]], size: int) -
         with opened() as file:
             return npy.read_array(file, allow_pickle=False)
 
-    array = Stored(shape, dtype, load)
+    array = LazyArray(shape, dtype, load)
     if not dtype.hasobject and (declared := array.size * dtype.itemsize) > size:
         raise InputError(f"cannot be read: it declares {declared:,} bytes, but holds {size:,}")
     return array
 
 
-def _variable(name: str, array: Stored) -> Any:
+def _variable(name: str, array: LazyArray) -> Any:
     if array.dtype.hasobject:
-        flaw = f"{name} holds Python objects, which need allow_pickle; save plain numbers"
-        return unreadable(name, flaw) if array.size >= MIN_SERIES else None
+        problem = f"{name} holds Python objects, which need allow_pickle; save plain numbers"
+        return unreadable(name, problem) if array.size >= MIN_SERIES else None
     if array.dtype.names:
         return {field: array.values[field] for field in array.dtype.names}
     return str(array.values.item()) if array.dtype.kind == "U" and array.size == 1 else array

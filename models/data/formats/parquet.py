@@ -1,4 +1,7 @@
-"""Parquet tables: a sample per row, or a window per row, in many columns or in one of lists."""
+"""Parquet tables, with either one sample or one window per row.
+
+A window may be spread over many columns, or be a list in a single column.
+"""
 
 import json
 from functools import partial
@@ -10,7 +13,14 @@ import pyarrow.parquet as pq
 
 from models.data.flags import ReadingFlags
 from models.data.formats.cells import column_of
-from models.data.formats.contents import Column, Contents, Stored, Windows, check_size, unreadable
+from models.data.formats.contents import (
+    Column,
+    Contents,
+    LazyArray,
+    Windows,
+    check_size,
+    unreadable,
+)
 from models.data.formats.rows import label_column, labels_of
 from models.data.formats.settings import read_settings
 from models.data.sizes import MIN_WINDOW
@@ -29,23 +39,27 @@ def read(path: Path, flags: ReadingFlags) -> Contents:
         check_size(
             sum(max(8 * c.num_values, c.total_uncompressed_size) for c in chunks), "declares"
         )
-        whole = file.read() if len(schema) >= MIN_WINDOW else None  # all columns will be needed
+        # A table this wide probably holds windows, and then every column is needed.
+        whole = file.read() if len(schema) >= MIN_WINDOW else None
     contents, lists = Contents([], _settings(schema.metadata or {})), []
     for index, field in enumerate(schema):
         name = str(index) if field.name.startswith("__index_level") else field.name
         numeric = pa.types.is_integer(field.type) or pa.types.is_floating(field.type)
         if pa.types.is_struct(field.type):
-            flaw = f"column {name} holds structs; save each of their fields as a column"
-            contents.columns.append(unreadable(name, flaw))
+            problem = f"column {name} holds structs; save each of their fields as a column"
+            contents.columns.append(unreadable(name, problem))
         elif pa.types.is_nested(field.type):
             lists.append(name)
         elif numeric and whole is None:
             load = partial(lambda key: cells(key).to_numpy(), field.name)
-            contents.columns.append(Column(name, Stored((about.num_rows,), np.dtype(float), load)))
+            contents.columns.append(
+                Column(name, LazyArray((about.num_rows,), np.dtype(float), load))
+            )
         else:
             series = (cells(field.name) if whole is None else whole[field.name]).to_pandas()
             contents.columns.append(column_of(name, series))
-    if lists and about.num_rows == 1 and flags.rows != "windows":  # one recording, and its settings
+    # A single row: each list is a channel, and each number is a setting.
+    if lists and about.num_rows == 1 and flags.rows != "windows":
         numbers = (column for column in contents.columns if column.kind in "iuf")
         contents.settings |= {column.name: float(column.values[0]) for column in numbers}
         contents.columns = [

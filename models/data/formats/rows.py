@@ -15,13 +15,17 @@ from models.errors import InputError, listing
 _LABEL = re.compile(
     r"(fault |class )?(labels?|class|fault|target|y|state|category|type)( name| id| code)?"
 )
-_SOURCE = re.compile(r"(sensor|channel|axis|field|variable|tag)( (id|name|type))?")
-_MANY = 32  # a table with so many columns and no clock may have a window per row
+_SENSOR_COLUMN = re.compile(r"(sensor|channel|axis|field|variable|tag)( (id|name|type))?")
+_MANY_COLUMNS = 32  # a table with so many columns and no clock may have a window per row
 _OTHER_LABELS = ("severity", "condition", "part", "rpm", "sample rate", "fs")
 
 
 def label_column(columns: list[Column], flags: ReadingFlags) -> Column | None:
-    """The one that the user names, or that is named like labels, or that looks like them."""
+    """The column that holds each row's fault, or None.
+
+    It is the one that --label-column names; or else one with a name such as "label"; or else one of
+    repeated text, or an unnamed first or last column of a few whole numbers.
+    """
     if wanted := flags.label_column:
         found = [column for column in columns if column.name.casefold() == wanted.casefold()]
         if not found and re.fullmatch(r"-?\d+", wanted):
@@ -63,15 +67,18 @@ def labels_of(columns: list[Column], fault: Column | None) -> dict[str, list[str
 
 
 def find_windows(contents: Contents, flags: ReadingFlags, is_table: bool) -> None:
-    """Set `contents.windows` if the rows are windows, and refuse or note a table in doubt."""
+    """Set `contents.windows` if each row is a window.
+
+    If it is unclear whether the rows are windows or samples, raise `InputError` or add a note.
+    """
     columns, forced = contents.columns, flags.rows == "windows" or bool(flags.label_column)
     if contents.windows:
         return
-    if is_table and not flags.rows and len(columns) < _MANY:
+    if is_table and not flags.rows and len(columns) < _MANY_COLUMNS:
         _refuse_interleaved(columns)
-    if not forced and len(columns) < _MANY:
+    if not forced and len(columns) < _MANY_COLUMNS:
         return
-    timed = any(map(_keeps_time, columns[:2]))
+    timed = any(map(_is_time_column, columns[:2]))
     wide = len(columns) >= MIN_WINDOW
     searched = is_table and flags.rows != "samples" and (wide or forced)
     fault = label_column(columns, flags) if searched else None
@@ -88,24 +95,27 @@ def find_windows(contents: Contents, flags: ReadingFlags, is_table: bool) -> Non
         labelled = is_table and any(_LABEL.fullmatch(plain_name(c.name)) for c in table[-1:])
         if labelled or (wide and (size < count or _runs_along_rows(table))):
             raise InputError(f"has {count} columns of {size} rows; {advice}")
-        if count >= _MANY:
+        if count >= _MANY_COLUMNS:
             contents.notes.append(f"read its {count} series of {size} as channels; {advice}")
 
 
-def _keeps_time(column: Column) -> bool:
-    """Unlike the rows' numbers, or samples named time_0, time_1 and so on."""
+def _is_time_column(column: Column) -> bool:
+    """Whether it holds times, and not row numbers or a window's sample with a name like time_0."""
     if re.search(r"\d", column.name) and not column.is_unnamed:
         return column.kind in "mM"
     return is_clock(column) and (mentions_time(column) or not _holds_labels(column))
 
 
 def _refuse_interleaved(columns: list[Column]) -> None:
-    """Rows that take turns between a few sensors would read as one signal at a higher rate."""
+    """Refuse a table whose rows alternate between sensors.
+
+    It would otherwise be read as one signal at a multiple of the true rate.
+    """
     for column in columns:
-        if _SOURCE.fullmatch(plain_name(column.name)) and column.size and not column.flaw:
+        if _SENSOR_COLUMN.fullmatch(plain_name(column.name)) and column.size and not column.problem:
             start = column.values[:256]
-            turns = len(set(start))
-            if 1 < turns <= 16 and (start[1:] != start[:-1]).sum() > 0.95 * start.size:
+            sensors = len(set(start))
+            if 1 < sensors <= 16 and (start[1:] != start[:-1]).sum() > 0.95 * start.size:
                 raise InputError(
                     f"its rows take turns between the values of {column.name}; save a column "
                     "for each, or give --rows samples to read them as one signal"
@@ -113,25 +123,29 @@ def _refuse_interleaved(columns: list[Column]) -> None:
 
 
 def _sample_columns(columns: list[Column]) -> list[Column]:
-    """The largest family of names, such as s1, s2 and so on, which leaves out an id or a load."""
-    families: dict[str, list[Column]] = {}
+    """The columns that hold a window's samples.
+
+    They are the largest group whose names differ only by a number, such as s1, s2 and so on. That
+    leaves out columns such as an id or a load.
+    """
+    by_stem: dict[str, list[Column]] = {}
     for column in columns:
-        families.setdefault(re.sub(r"[\d.]+", "", column.name), []).append(column)
-    samples = max(families.values(), key=len, default=[])
+        by_stem.setdefault(re.sub(r"[\d.]+", "", column.name), []).append(column)
+    samples = max(by_stem.values(), key=len, default=[])
     if len(samples) > 1 and samples[0].size > 2 and (np.diff(samples[0].values) == 1).all():
-        samples = samples[1:]  # the rows' numbers
+        samples = samples[1:]  # the first column only numbers the rows
     for column in samples:
-        if column.flaw or column.kind not in "iuf":
-            raise InputError(column.flaw or f"column {column.name} holds text, not samples")
+        if column.problem or column.kind not in "iuf":
+            raise InputError(column.problem or f"column {column.name} holds text, not samples")
     if len(samples) < MIN_WINDOW:
         raise InputError(f"has {len(samples)} samples a row; a window needs {MIN_WINDOW} or more")
-    if 2 * len(samples) <= len(columns) or sum(len(f) >= MIN_WINDOW for f in families.values()) > 1:
+    if 2 * len(samples) <= len(columns) or sum(len(f) >= MIN_WINDOW for f in by_stem.values()) > 1:
         raise InputError("has several channels in each row; save one table per channel")
     return samples
 
 
 def _runs_along_rows(columns: list[Column]) -> bool:
-    """Whether neighbours in a row are related, as a signal's samples are, and in a column not."""
+    """Whether time runs along the rows: neighbours correlate in a row, but not in a column."""
     corner = np.stack([c.values[:256] for c in columns[1:MIN_WINDOW] if c.kind in "iuf"], axis=1)
     corner = np.nan_to_num(corner - corner.mean(axis=0))
 

@@ -9,7 +9,7 @@ import numpy as np
 from nptdms import TdmsFile
 from nptdms.log import log_manager
 
-from models.data.formats.contents import Column, Contents, Stored
+from models.data.formats.contents import Column, Contents, LazyArray
 from models.data.formats.names import seconds_in
 from models.data.formats.settings import read_settings
 from models.errors import InputError
@@ -20,7 +20,8 @@ def read(path: Path) -> Contents:
         with TdmsFile.open(path) as again:
             return again[group][channel][:]
 
-    log_manager.set_level(logging.ERROR)  # its warnings name no file, so we write our own note
+    # Nptdms's warnings do not name the file, so a note below replaces them.
+    log_manager.set_level(logging.ERROR)
     file = TdmsFile.read_metadata(path)
     if file.file_status.incomplete_final_segment and not any(map(len, _channels(file))):
         raise InputError("cannot be read: it is cut short")
@@ -31,12 +32,13 @@ def read(path: Path) -> Contents:
     for channel in _channels(file):
         group, stated = channel.group_name, channel.properties
         prefix = f"{group}." if several else ""
-        data = Stored((len(channel),), channel.dtype, partial(load, group, channel.name))
+        data = LazyArray((len(channel),), channel.dtype, partial(load, group, channel.name))
         column = Column(prefix + channel.name, data, unit=stated.get("unit_string") or None)
         seconds = seconds_in(axis := stated.get("wf_xunit_string") or "s")
         if seconds is None:
-            column.flaw = f"{column.name} runs over {axis}, not over time"
-        elif 0 < (interval := stated.get("wf_increment", 0) * seconds) < 1:  # 1 is a placeholder
+            column.problem = f"{column.name} runs over {axis}, not over time"
+        # An increment of 1 s is a placeholder for an unknown rate.
+        elif 0 < (interval := stated.get("wf_increment", 0) * seconds) < 1:
             column.interval = interval
         contents.columns.append(column)
         contents.settings |= _numbers(prefix, file[group].properties)

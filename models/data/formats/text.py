@@ -1,4 +1,4 @@
-"""Delimited text. `layout` looks at the opening lines, and pandas parses the file."""
+"""Delimited text, such as CSV. `layout.py` examines the first lines, and pandas parses the rest."""
 
 import csv
 import re
@@ -21,8 +21,8 @@ from models.data.sizes import MAX_WINDOW, MIN_WINDOW
 from models.errors import InputError
 
 HEAD_LINES, HEAD_CHARS = 1000, 2**21
-MAX_EMPTY_RUN = 8  # more empty rows together than this are lost samples, not spacing
-_MARGIN_LINES = 40  # how far settings beside the data, or a footer below it, may reach
+MAX_EMPTY_RUN = 8  # more empty rows in a row than this are lost samples, and not blank lines
+_MARGIN_LINES = 40  # how many lines are searched for settings next to the data, or for a footer
 _ISO = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[.\d]*(Z|[+-][\d:]+)?")
 
 
@@ -72,18 +72,21 @@ def read_table(file: TextIO, flags: ReadingFlags, path: Path | None = None) -> C
         frame = parse(dtype=np.float32 if layout.fields == 1 else None)
     except ValueError:  # some cell is no number, and is named below
         frame = parse()
-    # pandas writes a lone column's NaN as "", which reads like a blank line.
-    frame, notes = _samples_only(frame, layout, are_missing='""' in data)
+    # In a file with one column, pandas writes NaN as "". That would be read as a blank line.
+    frame, notes = _samples_only(frame, layout, blanks_are_missing='""' in data)
     settings = read_settings(titles, layout.separator, layout.decimal)
     settings |= _settings_beside(data, layout)
-    if (line := layout.doubtful) is not None and not re.search(r"(?i)rate|freq|fs", lines[line]):
+    if (line := layout.ambiguous_line) is not None and not re.search(
+        r"(?i)rate|freq|fs", lines[line]
+    ):
         notes.append(
             f"took line {skipped + line + 1}, {lines[line][:40]!r}, for a heading and not a "
             "sample; --skip-rows settles it"
         )
     columns = _columns(frame, layout, flags)
-    ends = [np.isnan(c.values[-2:]).tolist() for c in columns if c.kind == "f" and not c.flaw]
-    if [False, True] in ends and 1 < width < MIN_WINDOW:  # as when a logger loses its power
+    ends = [np.isnan(c.values[-2:]).tolist() for c in columns if c.kind == "f" and not c.problem]
+    # Only the last row lacks a value, as when a logger loses power.
+    if [False, True] in ends and 1 < width < MIN_WINDOW:
         columns = _columns(frame.iloc[:-1], layout, flags)
         notes.append("skipped its last row, which is incomplete")
     return Contents(columns, settings, notes=notes)
@@ -91,7 +94,8 @@ def read_table(file: TextIO, flags: ReadingFlags, path: Path | None = None) -> C
 
 def _parse(source: Path | TextIO, layout: Layout, **options: Any) -> pd.DataFrame:
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # `column_of` names the cell
+        # Mixed types mean a bad cell, which `column_of` reports.
+        warnings.simplefilter("ignore", pd.errors.DtypeWarning)
         return pd.read_csv(
             source,
             encoding_errors="replace",
@@ -101,7 +105,8 @@ def _parse(source: Path | TextIO, layout: Layout, **options: Any) -> pd.DataFram
             header=None,
             names=range(layout.fields),
             skipinitialspace=layout.padded,
-            skip_blank_lines=layout.fields > 1,  # in a lone column, they may be lost samples
+            # In a file with one column, blank lines may be lost samples.
+            skip_blank_lines=layout.fields > 1,
             keep_default_na=False,
             na_values=[""],
             **options,
@@ -109,9 +114,12 @@ def _parse(source: Path | TextIO, layout: Layout, **options: Any) -> pd.DataFram
 
 
 def _samples_only(
-    frame: pd.DataFrame, layout: Layout, are_missing: bool
+    frame: pd.DataFrame, layout: Layout, blanks_are_missing: bool
 ) -> tuple[pd.DataFrame, list[str]]:
-    """Drop a footer, and rows of bare separators, which is how a spreadsheet saves a blank row."""
+    """Drop a footer and empty rows. Returns the remaining rows, and notes on what was dropped.
+
+    A row of separators alone is empty too: that is how a spreadsheet saves a blank row.
+    """
     notes, lead = [], len(layout.kinds) - len(layout.kinds.lstrip())
     if frame[lead].dtype.kind not in "iufM" and layout.kinds[lead] != "t":
         frame[lead] = frame[lead].mask(frame[lead].astype(str).str.isspace())
@@ -123,7 +131,7 @@ def _samples_only(
         return frame, notes
     filled = np.flatnonzero(frame.notna().any(axis=1))
     runs = np.diff(filled) - 1
-    if are_missing or runs.max(initial=0) > MAX_EMPTY_RUN:
+    if blanks_are_missing or runs.max(initial=0) > MAX_EMPTY_RUN:
         return frame.iloc[filled[0] : filled[-1] + 1], notes  # reported later as missing samples
     return frame.iloc[filled], notes + [f"skipped {runs.sum()} empty rows"] * bool(runs.any())
 
@@ -137,7 +145,8 @@ def _columns(frame: pd.DataFrame, layout: Layout, flags: ReadingFlags) -> list[C
         name = name.lstrip("#% ")
         is_setting = "=" in name or unit.startswith("Unit") or kind_of(unit, layout.decimal) == "n"
         if index >= width or (kind in " " and (not name or is_setting)):
-            # A margin holds settings. Numbers there mean a stray separator or a short channel.
+            # This column lies outside the table, where only settings are expected. Numbers here
+            # mean a stray separator in a row, or a channel that ends early.
             numbers = pd.to_numeric(cells.dropna(), errors="coerce").dropna().index
             if index == width and numbers.size:
                 raise InputError(
@@ -148,15 +157,16 @@ def _columns(frame: pd.DataFrame, layout: Layout, flags: ReadingFlags) -> list[C
                 continue
         columns.append(column_of(name or str(index), cells, layout.decimal, bool(flags.decimal)))
         columns[-1].unit = re.sub(r"^[\[(](.*)[\])]$|^Units?\b:?", r"\1", unit).strip("- ") or None
-    # A name with no cells under it may be a lost channel, or part of a title.
+    # The header has more names than the data has columns. Such a name may be a channel that
+    # recorded nothing, or just part of a title.
     for name in layout.names[max(layout.fields, len(layout.units)) :]:
-        flaw = f"column {name} is empty" if SIGNAL.fullmatch(plain_name(name)) else None
-        columns += [Column(name, np.empty(0, object), flaw)] * ("=" not in name)
+        problem = f"column {name} is empty" if SIGNAL.fullmatch(plain_name(name)) else None
+        columns += [Column(name, np.empty(0, object), problem)] * ("=" not in name)
     return columns
 
 
 def _settings_beside(data: list[str], layout: Layout) -> dict[str, float]:
-    """Oscilloscopes write them left of the first samples, or right of the names and units."""
+    """The settings that oscilloscopes write left of the first samples, or right of the header."""
     width, lead = len(layout.kinds), len(layout.kinds) - len(layout.kinds.lstrip())
     pairs = [list(pair) for pair in zip(layout.names, layout.units, strict=False)][width:]
     for line in data[:_MARGIN_LINES]:

@@ -1,4 +1,4 @@
-"""Universal File Format: the time records among its data sets of type 58, as text or binary."""
+"""Universal File Format, text or binary. Only time records (data set 58) are read."""
 
 from functools import cache, partial
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyuff
 
-from models.data.formats.contents import Column, Contents, Stored, unreadable
+from models.data.formats.contents import Column, Contents, LazyArray, unreadable
 from models.data.formats.names import seconds_in
 from models.errors import InputError
 
@@ -40,7 +40,8 @@ def read(path: Path) -> Contents:
             columns.append(unreadable(name, f"{name} declares more samples than the file holds"))
             continue
         x, y = (
-            Stored((count,), np.dtype(float), partial(load, index, k, count)) for k in ("x", "data")
+            LazyArray((count,), np.dtype(float), partial(load, index, k, count))
+            for k in ("x", "data")
         )
         columns.append(Column(name, y, unit=_text(record, "ordinate_axis_units_lab")))
         unit = _text(record, "abscissa_axis_units_lab") or "s"
@@ -48,7 +49,7 @@ def read(path: Path) -> Contents:
             columns[-1].interval = record["abscissa_inc"] * seconds
         else:
             columns[-1].clock = Column("time", x, unit=unit)
-    if not any(column.size or column.flaw for column in columns):
+    if not any(column.size or column.problem for column in columns):
         raise InputError("holds no whole time record (data set 58, function type 1)")
     return Contents(columns)
 

@@ -1,4 +1,4 @@
-"""From named arrays, as in .mat and .npz files, to columns and settings."""
+"""Convert named variables, as in .mat and .npz files, to columns and settings."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -29,7 +29,10 @@ _STANDARD_GRAVITY = 9.80665
 
 
 def contents_of(variables: Mapping[str, Any], flags: ReadingFlags) -> Contents:
-    """Values are arrays, text, columns, or mappings and lists of those, named like `run.x`."""
+    """A variable is an array, text or a column, or a mapping or list of those, at any depth.
+
+    Nested variables get dotted names, such as `run.x`.
+    """
     contents = Contents([], windows=_windows(variables, flags))
     if contents.windows is None:
         contents.columns = list(_columns("", variables, contents.settings))
@@ -39,23 +42,26 @@ def contents_of(variables: Mapping[str, Any], flags: ReadingFlags) -> Contents:
             if "_time_" in name and (owner := named.get(name.replace("_time_", "_", 1))):
                 owner.clock, clock.unit = clock, "s"
     else:
-        scalars = {name: value for name, value in _fields(variables) if _is_single(value)}
+        scalars = {name: value for name, value in _fields(variables) if _is_scalar(value)}
         list(_columns("", scalars, contents.settings))
     return contents
 
 
-def _is_single(value: Any) -> bool:
+def _is_scalar(value: Any) -> bool:
     return isinstance(value, str) or (isinstance(value, Array) and value.size == 1)
 
 
-def _joined(value: Any) -> Any:
-    """A long list of single values becomes an array, and one of such structs a struct of arrays."""
+def _merge_scalars(value: Any) -> Any:
+    """Turn a long list of scalars into an array, and one of structs into a struct of arrays.
+
+    Any other value is returned unchanged.
+    """
     if not isinstance(value, list) or len(value) < MIN_SERIES:
         return value
-    if all(map(_is_single, value)):
+    if all(map(_is_scalar, value)):
         return np.array([v if isinstance(v, str) else values_of(v).item() for v in value])
     alike = all(isinstance(v, Mapping) and v.keys() == value[0].keys() for v in value)
-    if alike and all(_is_single(field) for field in value[0].values()):
+    if alike and all(_is_scalar(field) for field in value[0].values()):
         return {key: [item[key] for item in value] for key in value[0]}
     return value
 
@@ -70,7 +76,7 @@ def _fields(struct: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 def _columns(name: str, value: Any, settings: dict[str, float]) -> Iterator[Column]:
     """Yield the series under `value`, and put its single numbers in `settings`."""
-    if isinstance(value := _joined(value), Column):
+    if isinstance(value := _merge_scalars(value), Column):
         yield value
     elif isinstance(value, Mapping):
         yield from _struct(name, value, settings)
@@ -88,7 +94,8 @@ def _columns(name: str, value: Any, settings: dict[str, float]) -> Iterator[Colu
             yield from columns_of(value, name)
         elif value.dtype.kind in "US" and mentions_time(Column(name, value)):
             yield column_of(name, pd.Series(values_of(value).ravel().astype(str)))
-    elif value.dtype.kind in "iuf" and value.size < MIN_SERIES:  # perhaps a value per channel
+    # A short array may repeat one setting for each channel.
+    elif value.dtype.kind in "iuf" and value.size < MIN_SERIES:
         distinct = np.unique(values_of(value))
         settings[name] = float(distinct[0]) if distinct.size == 1 else np.nan
     elif value.dtype.kind == "m" and value.size == 1:
@@ -96,6 +103,7 @@ def _columns(name: str, value: Any, settings: dict[str, float]) -> Iterator[Colu
 
 
 def _struct(name: str, fields: Mapping[str, Any], settings: dict[str, float]) -> list[Column]:
+    """The columns of a struct, with the name and units that its text fields give them."""
     parts = {
         key: list(_columns(f"{name}.{key}" if name else key, value, settings))
         for key, value in fields.items()
@@ -120,7 +128,10 @@ def _struct(name: str, fields: Mapping[str, Any], settings: dict[str, float]) ->
 
 
 def _link_rasters(fields: Mapping[str, Any], parts: dict[str, list[Column]]) -> None:
-    """In dSPACE's files, such as Paderborn's, each Y is timed by the X of the same raster."""
+    """Give each signal its clock in dSPACE's layout, which the Paderborn data set uses.
+
+    The signals are in Y and the clocks in X, and they are paired by their `Raster` field.
+    """
 
     def by_raster(key: str) -> list[tuple[str, Column]]:
         items = fields[key] if isinstance(fields[key], list) else [fields[key]]
@@ -137,7 +148,11 @@ def _link_rasters(fields: Mapping[str, Any], parts: dict[str, list[Column]]) -> 
 
 
 def _describe_simcenter(fields: Mapping[str, Any], columns: list[Column]) -> None:
-    """Testlab stores SI values, with the factor that turns them into the unit that it shows."""
+    """Set the names, units and sampling interval of signals exported by Simcenter Testlab.
+
+    Testlab stores values in SI units, together with a display unit and the factor to convert to it.
+    So a signal labelled "g" is usually stored in m/s².
+    """
 
     def at(*keys: str) -> Any:
         value: Any = fields
@@ -158,11 +173,11 @@ def _describe_simcenter(fields: Mapping[str, Any], columns: list[Column]) -> Non
         if isinstance(increment := at("x_values", "increment"), float) and seconds:
             column.interval = increment * seconds
         if axis == "Hz":
-            column.flaw = f"{column.name} is a spectrum, not a recording over time"
+            column.problem = f"{column.name} is a spectrum, not a recording over time"
 
 
 def _windows(variables: Mapping[str, Any], flags: ReadingFlags) -> Windows | None:
-    """A matrix of windows, if the user says so or a vector holds a label for each."""
+    """The file's matrix as windows, if the flags say so or a vector has a label for each window."""
     arrays = {
         name: np.array(value) if isinstance(value, list) else value
         for name, value in _fields(variables)
@@ -182,7 +197,8 @@ def _windows(variables: Mapping[str, Any], flags: ReadingFlags) -> Windows | Non
     def vectors(axis: int) -> list[Column]:
         return [Column(name, array) for name, array in arrays.items() if array.size == shape[axis]]
 
-    # MATLAB's users often keep a window per column. Labels that all differ name channels.
+    # Try rows, then columns, as MATLAB users often store one window per column. If every column has
+    # a different label, those are channel names and not classes.
     for axis in (0, 1):
         if shape[1 - axis] >= MIN_WINDOW and (beside := vectors(axis)):
             fault = label_column(beside, flags)

@@ -12,13 +12,15 @@ from scipy.io import wavfile
 from models.data.formats.contents import Column, Contents
 from models.errors import InputError
 
-_LARGE_PLACEHOLDER = 0x7FFF0000  # programs that write to a pipe put 0, or this and more
+# A program that writes to a pipe cannot know the data's size, and writes 0 or at least this.
+_LARGE_PLACEHOLDER = 0x7FFF0000
 
 
 def read(path: Path) -> Contents:
     with path.open("rb") as file, warnings.catch_warnings():
         warnings.simplefilter("ignore", wavfile.WavFileWarning)  # recorders add their own chunks
-        if file.read(4) != b"RIFF":  # `_with_true_sizes` checks only the usual kind
+        # For RIFX and RF64, `_with_true_sizes` does not detect a truncated file.
+        if file.read(4) != b"RIFF":
             warnings.filterwarnings("error", "Reached EOF prematurely")
         rate, samples = wavfile.read(_with_true_sizes(file, path.stat().st_size))
     if samples.dtype.kind in "iu":
@@ -34,7 +36,10 @@ def audio(samples: np.ndarray, rate: float) -> Contents:
 
 
 def _with_true_sizes(file: IO[bytes], end: int) -> IO[bytes]:
-    """The file, or a copy in which the placeholders for its sizes are filled in."""
+    """The file itself, or a corrected copy in memory if its header has placeholder sizes.
+
+    Raises `InputError` if the file is shorter than its header says.
+    """
     file.seek(0)
     start, frame = (12 if file.read(4) == b"RIFF" else end), 1
     while start + 8 <= end:
