@@ -83,6 +83,8 @@ class Flags(ReadingFlags):
                 "--ball-diameter and --pitch-diameter"
             )
         cli.check_exists(self.run)
+        if self.run is None and len(self.paths) > 1:
+            _refuse_mistyped_run(Path(self.paths[0]))
         if self.csv is not None and Path(self.csv).exists() and not is_table_of_verdicts(self.csv):
             raise cli.FlagError(f"--csv {self.csv} would replace something that it did not write")
         if self.report is None:
@@ -94,6 +96,19 @@ class Flags(ReadingFlags):
             raise cli.FlagError(f"--report {page} would replace the run's own report")
         if self.csv and page.resolve() == Path(self.csv).resolve():
             raise cli.FlagError("--report and --csv name the same file")
+
+
+def _refuse_mistyped_run(first: Path) -> None:
+    """A first path that does not exist, and has no recording's extension, was meant as the run.
+
+    Taking it for a missing recording would judge the other files from the geometry alone.
+    """
+    if first.exists():
+        return
+    from models.data.formats import READERS
+
+    if first.suffix.lower() not in READERS:
+        raise cli.FlagError(f"{first}: no such run, file or folder")
 
 
 def main(argv: list[str] | None = None) -> int:

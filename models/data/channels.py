@@ -19,7 +19,7 @@ RATE_NAME = (
 RPM_NAME = r"((\w+ )?(speed|shaft|motor|drehzahl) )?rpm|(\w+ )?speed rpm"
 _NOT_VIBRATION = re.compile(
     rf"{RATE_NAME}( hz)?|{RPM_NAME}|speed|torque|load|temp(erature)?( c)?|label|class|fault|"
-    r"dt|comments?|notes?|remarks?|annotations?|events?|markers?|flags?|status|state|units?"
+    r"comments?|notes?|remarks?|annotations?|events?|markers?|flags?|status|state|units?"
 )
 
 
@@ -82,13 +82,14 @@ def _choose_one(
 
     The wanted channel is --channel, or else `trained`, or else the default of the file's data set.
     If the file lacks it but has only one signal, that signal is read with a note, unless
-    `no_fallback` is set.
+    `no_fallback` is set. So is the default channel of a public data set, in place of `trained`.
     """
     wanted = flags.channel or trained or (None if no_fallback else contents.default_channel)
     found = matches(contents, wanted) if wanted else []
     found = [c for c in found if not (mentions_time(c) and is_clock(c))] or found
     usable = len(found) == 1 and (found[0].problem or (found[0].size and found[0].kind in "iuf"))
-    usable = usable and (flags.channel or is_measurement(found[0]))
+    # A column such as a torque is read only on request: by --channel, or by its name in the run.
+    usable = usable and (flags.channel or found[0].name == trained or is_measurement(found[0]))
     if usable and (flags.time_column == "none" or not is_clock(found[0])):
         return found[0]
     signals = signals_of(contents, flags)

@@ -10,14 +10,20 @@ import numpy as np
 
 from models.data.formats.contents import Column
 from models.data.formats.names import seconds_in
-from models.data.formats.time_columns import EXAMINED_VALUES, is_clock, mentions_time, unit_of
+from models.data.formats.time_columns import (
+    EXAMINED_VALUES,
+    is_clock,
+    is_time_step,
+    mentions_time,
+    unit_of,
+)
 from models.errors import InputError
 
 MAX_LOST = 4  # a clock that skips more samples than this at once has a gap
 MAX_LOST_SHARE = 0.01  # of all samples; skipping more than this in total is an error too
+MAX_STEP_IN_SECONDS = 0.01  # a sampling interval with no unit is in seconds if it is at most this
 _BLOCK = 2**15
 _UNIT_NAMES = {1e-9: "ns", 1e-6: "us", 1e-3: "ms", 1.0: "s", 60.0: "min", 3600.0: "h"}
-_ADVICE = "split the file there, or give --time-column none to read it as it is"
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,19 @@ class Timing:
     step: float  # the time from one sample to the next, in the column's unit
     precision: float  # the relative uncertainty of `step`
     note: str | None = None
+
+
+def sum_time_steps(columns: list[Column]) -> None:
+    """Turn each column of time differences, such as `dt`, into a clock by summing it up."""
+    for column in filter(is_time_step, columns):
+        if column.kind == "m":
+            steps, column.unit = column.values / np.timedelta64(1, "s"), "s"
+        else:
+            steps = column.values.astype(float)
+        steps[0] = 0  # the first row has no previous sample, so its cell may hold anything
+        if not unit_of(column) and 0 < np.median(steps) <= MAX_STEP_IN_SECONDS:
+            column.unit = "s"
+        column.data = steps.cumsum()
 
 
 def join_clock_parts(columns: list[Column]) -> None:
@@ -153,8 +172,16 @@ def _measure_uneven(clock: Column, times: np.ndarray, steps: np.ndarray) -> Timi
 def _gap(clock: Column, at: int) -> InputError:
     if clock.kind in "mM":
         jump = f"jumps by {np.diff(_numbers(clock)[at : at + 2])[0]:.6g} s"
+    elif is_time_step(clock):
+        jump = f"is {clock.values[at + 1] - clock.values[at]:.6g}"
     else:
         jump = f"goes from {clock.values[at]:.15g} to {clock.values[at + 1]:.15g}"
+    return gap_error(clock, jump, at + 1)
+
+
+def gap_error(column: Column, jump: str, row: int) -> InputError:
+    """The error for a gap just before `row` (from 0). `jump` says what the column does there."""
     return InputError(
-        f"gap in the recording: column {clock.name} {jump} at sample {at + 2}; {_ADVICE}"
+        f"gap in the recording: column {column.name} {jump} at sample {row + 1}; "
+        "split the file there, or give --time-column none to read it as it is"
     )

@@ -19,9 +19,9 @@ MAX_UPSAMPLING = 32
 _STOPBAND_DB = 100.0
 
 
-def same_rate(a: float, b: float) -> bool:
-    """Whether signals at these rates can be mixed without resampling."""
-    return math.isclose(a, b, rel_tol=1e-3)
+def needs_resampling(a: float, b: float) -> bool:
+    """Whether two sample rates differ by over 0.1%, so that their signals cannot be mixed."""
+    return not math.isclose(a, b, rel_tol=1e-3)
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Preprocessing:
     def _ratio(self, recording: Recording) -> Fraction:
         """The resampling factor, as a fraction of small whole numbers."""
         own, wanted = recording.sample_rate, self.sample_rate
-        if not own or not wanted or same_rate(own, wanted):
+        if not own or not wanted or not needs_resampling(own, wanted):
             return Fraction(1)
         if not 1 / MAX_RATIO <= wanted / own <= MAX_UPSAMPLING:
             raise InputError(
@@ -124,5 +124,5 @@ def plan_preprocessing(
     if (rate := working_rate(recordings, resample)) is None:
         return Preprocessing(window, None, channels=channels)
     lowest = min(rates)
-    lowpass = None if same_rate(lowest, max(rates)) else COMMON_BAND * min(lowest, rate)
+    lowpass = COMMON_BAND * min(lowest, rate) if needs_resampling(lowest, max(rates)) else None
     return Preprocessing(window, rate, lowpass, sample_rate or lowest, channels)

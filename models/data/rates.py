@@ -6,7 +6,7 @@ import re
 import numpy as np
 
 from models.data.channels import RATE_NAME, RPM_NAME, is_measurement, matches
-from models.data.clock import Timing, measure
+from models.data.clock import MAX_STEP_IN_SECONDS, Timing, measure
 from models.data.flags import ReadingFlags
 from models.data.formats.contents import Column, Contents
 from models.data.formats.names import TIME_UNITS, plain_name, seconds_in, words
@@ -14,6 +14,7 @@ from models.data.formats.time_columns import (
     is_clock,
     is_index,
     is_named_clock,
+    is_time_step,
     mentions_time,
     unit_of,
 )
@@ -44,8 +45,8 @@ _ABOUT_RATE = re.compile(r"samp\w* ?(rate|freq|time|period|interval)|^(fs|rate|p
 _HOW_TO_OVERRIDE = "--force-sample-rate or a manifest's sample_rate settles it"
 
 
-def rates_agree(a: float, b: float) -> bool:
-    """Whether two statements about one file's rate differ by no more than a header's rounding."""
+def agree_within_rounding(a: float, b: float) -> bool:
+    """Whether two values for one file's rate are within 1%, as rounding in a header allows."""
     return math.isclose(a, b, rel_tol=0.01)
 
 
@@ -74,8 +75,12 @@ def sample_rate(
         if is_index(clock) and not flags.time_column:
             continue
         if seconds := _seconds_per_unit(clock, timing, flags, stated, notes):
-            rate = 1 / (timing.step * seconds)
-            stated[f"column {clock.name} runs at"] = _roundest(rate, timing.precision)
+            interval = timing.step * seconds
+            if is_time_step(clock) and timing.precision < 1e-9:  # one rounded interval in every row
+                rate = _rate_of_interval(interval)
+            else:
+                rate = _roundest(1 / interval, timing.precision)
+            stated[f"column {clock.name} runs at"] = rate
             break
         # A step of 1 under any other name is only a row counter.
         if timing.step != 1 or mentions_time(clock):
@@ -93,14 +98,18 @@ def sample_rate(
     if not overruled and (flags.time_column or flags.time_unit) and timings and not unitless:
         overruled = list(stated.values())[-1] if stated else None
     if overruled:
-        others = [(what, rate) for what, rate in stated.items() if not rates_agree(rate, overruled)]
+        others = [
+            (what, rate)
+            for what, rate in stated.items()
+            if not agree_within_rounding(rate, overruled)
+        ]
         notes += [f"{what} {rate:g} Hz; read at {overruled:g} Hz as told" for what, rate in others]
         return overruled
     if own:
-        if not all(rates_agree(own, rate) for rate in stated.values()):
+        if not all(agree_within_rounding(own, rate) for rate in stated.values()):
             claims = ", but ".join(f"{what} {rate:g} Hz" for what, rate in stated.items())
             raise InputError(f"{claims}; {_HOW_TO_OVERRIDE}")
-        if flags.sample_rate and not rates_agree(own, flags.sample_rate):
+        if flags.sample_rate and not agree_within_rounding(own, flags.sample_rate):
             notes.append(f"kept its own sample rate, {own:g} Hz; --force-sample-rate overrules it")
         return own
     if flags.sample_rate:
@@ -188,7 +197,13 @@ def _stated_rates(contents: Contents, signal: Column, unclear: list[str]) -> dic
     rates, intervals = {}, {}
     for name, (value, match) in found.items():
         if not match["rate"]:
-            seconds = seconds_in(match["unit"]) if match["unit"] else 1.0 if value <= 0.01 else None
+            seconds = (
+                seconds_in(match["unit"])
+                if match["unit"]
+                else 1.0
+                if value <= MAX_STEP_IN_SECONDS
+                else None
+            )
             if seconds and 0 < value * seconds < 1:
                 intervals[f"its {name} gives"] = _rate_of_interval(value * seconds)
             continue
@@ -213,9 +228,15 @@ def _clocks(contents: Contents, signal: Column, flags: ReadingFlags) -> list[Col
     """The columns that hold the time or the index of this signal's samples."""
     if flags.time_column == "none":
         return []
-    # A time vector made as 0:dt:end has one value too many.
-    extra = {c: c.size - signal.size for c in contents.columns if c is not signal}
-    columns = [c for c, count in extra.items() if count == 0 or (count == 1 and mentions_time(c))]
+
+    def has_matching_length(column: Column) -> bool:
+        """A time vector made as 0:dt:end has one value too many, and diff(t) one too few."""
+        extra = column.size - signal.size
+        if extra == 1:
+            return mentions_time(column)
+        return is_time_step(column) if extra == -1 else extra == 0
+
+    columns = [c for c in contents.columns if c is not signal and has_matching_length(c)]
     if flags.time_column:
         found = [c for c in matches(contents, flags.time_column) if c in columns]
         if len(found) != 1 or found[0].kind not in "iufmM":
@@ -235,6 +256,7 @@ def _clocks(contents: Contents, signal: Column, flags: ReadingFlags) -> list[Col
     times = [c for c in found if not is_index(c)]
     if any(re.match(r"freq|k?hz$", " ".join(words(c.unit or c.name))) for c in times):
         raise InputError("holds a spectrum, not a recording over time")
+    times = [c for c in times if not is_time_step(c)] or times  # summed steps are less exact
     if any(map(is_named_clock, times)):
         times = [c for c in times if is_named_clock(c) or (mentions_time(c) and c.name != "T")]
 
@@ -289,7 +311,7 @@ def _seconds_per_unit(
 
 def _step_fits_rate(step: float, rate: float) -> bool:
     """Whether a clock with this step would run at this rate in any of the known time units."""
-    return any(rates_agree(1 / (step * seconds), rate) for seconds in TIME_UNITS)
+    return any(agree_within_rounding(1 / (step * seconds), rate) for seconds in TIME_UNITS)
 
 
 def _roundest(rate: float, precision: float) -> float:

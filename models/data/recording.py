@@ -11,8 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from models.data.channels import choose_channels
-from models.data.clock import join_clock_parts
+from models.data.clock import join_clock_parts, sum_time_steps
 from models.data.datasets import DATASETS
+from models.data.dates import check_dates
 from models.data.flags import NO_FLAGS, ReadingFlags
 from models.data.formats import read_file
 from models.data.formats.contents import Column, Contents
@@ -44,6 +45,7 @@ class Recording:
     channel: str = "0"
     notes: list[str] = field(default_factory=list)
     unit: str | None = None  # as the manifest or the file spells it
+    column_names: tuple[str, ...] = ()  # of all the file's columns, whether read or not
 
     @cached_property
     def digest(self) -> str:
@@ -106,8 +108,12 @@ def open_source(source: Source, flags: ReadingFlags) -> Contents:
     contents = read_file(source.path, flags)
     for dataset in DATASETS:
         dataset.describe(source.path, contents)
-    if not flags.time_column and not contents.windows:
-        join_clock_parts(contents.columns)
+    if not contents.windows:
+        sum_time_steps(contents.columns)
+        if flags.time_column != "none":
+            check_dates(contents)
+        if not flags.time_column:
+            join_clock_parts(contents.columns)
     return contents
 
 
@@ -150,9 +156,9 @@ def recording_of(
     units = {source.unit or c.unit or unit_in(c.name) or flags.unit for c in columns}
     signal = signals[0] if len(signals) == 1 else np.stack(signals)
     notes = list(dict.fromkeys(contents.notes))
-    return Recording(
-        source, signal, rates[0], speed, name, notes, units.pop() if len(units) == 1 else None
-    )
+    unit = units.pop() if len(units) == 1 else None
+    column_names = tuple(column.name for column in contents.columns)
+    return Recording(source, signal, rates[0], speed, name, notes, unit, column_names)
 
 
 def collect_notes(recordings: list[Recording]) -> list[str]:

@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
+from models.data.datasets.cwru import sensor_name
 from models.data.flags import NO_FLAGS, ReadingFlags
-from models.data.preprocess import same_rate
+from models.data.preprocess import needs_resampling
 from models.data.recording import MAX_AMPLITUDE, Recording, load_recording
 from models.data.source import Source
 from models.data.units import conversion
@@ -49,7 +50,7 @@ def mismatches(model: Model | Baseline, recording: Recording) -> list[str]:
     own, run = recording.sample_rate, model.preprocessing
     if own and run.sample_rate and run.source_rate:
         needed = min(run.sample_rate, run.source_rate)
-        if own < needed and not same_rate(own, needed):
+        if own < needed and needs_resampling(own, needed):
             found.append(f"it was sampled at {own:g} Hz, slower than the run's {needed:g} Hz")
     if conversion(recording.unit, model.unit) is None:
         found.append(f"it is in {recording.unit}, and the run in {model.unit}; give --scale")
@@ -57,20 +58,52 @@ def mismatches(model: Model | Baseline, recording: Recording) -> list[str]:
 
 
 def trained_channel(recordings: list[Recording], asked_for: str | None) -> str | None:
-    """The channel that a run remembers: the one asked for, or else a name that all files share.
+    """The channel, or the channels joined by commas, that a run looks for in later files.
 
-    Several channels are remembered by their full names if they have any, as a later file may hold
-    them in another order, or hold others in their places.
+    Channels that were given by number are remembered by name if all training files agree on it,
+    because a later file may hold its columns in another order. Raises `InputError` if the
+    training files themselves hold them in different orders.
     """
+    requests = {recording.source.channel or asked_for for recording in recordings}
+    request = next(iter(requests)) if len(requests) == 1 else asked_for
     first = recordings[0]
-    names = first.channel.split(",")
-    has_names = len(set(names)) == len(first.signal) and not any(map(str.isdecimal, names))
-    if first.signal.ndim > 1 and has_names and all(r.channel == first.channel for r in recordings):
-        return first.channel
-    named = {recording.source.channel or asked_for for recording in recordings}
-    if named == {None}:
-        named = {None if str(r.channel).isdecimal() else r.channel for r in recordings}
-    return named.pop() if len(named) == 1 else asked_for
+    if first.signal.ndim == 1 and request and not request.strip().isdecimal():
+        return request
+    names = {_channel_names(recording) for recording in recordings}
+    if requests == {None} and any(r.channel != first.channel for r in recordings):
+        return None  # each file's only signal or default channel was read
+    if len(names) == 1 and None not in names:
+        return names.pop()
+    refuse_reordered_columns(recordings, asked_for)
+    return request
+
+
+def _channel_names(recording: Recording) -> str | None:
+    """The names of the channels that were read, or None if names would not find them again."""
+    names = recording.channel.split(",") if recording.signal.ndim > 1 else [recording.channel]
+    in_file = [name.casefold() for name in recording.column_names]
+    # "2" and "matrix:2" are only positions.
+    are_names = not any(name.rpartition(":")[2].isdecimal() for name in names)
+    are_unique = all(in_file.count(name.casefold()) <= 1 for name in names)
+    have_no_commas = len(names) == len(np.atleast_2d(recording.signal))
+    if are_names and are_unique and have_no_commas:
+        return ",".join(map(sensor_name, names))
+    return None
+
+
+def refuse_reordered_columns(recordings: list[Recording], asked_for: str | None) -> None:
+    """Refuse a column number that means one sensor in one file, and another in the next."""
+    first = recordings[0]
+    requests = {recording.source.channel or asked_for for recording in recordings}
+    if len(requests) > 1 or None in requests or _channel_names(first) is None:
+        return
+    for other in recordings:
+        has_the_first_files_channels = set(first.channel.split(",")) <= set(other.column_names)
+        if other.channel != first.channel and has_the_first_files_channels:
+            raise InputError(
+                f"{other.name}: --channel reads {other.channel} here, but {first.channel} in "
+                f"{first.name}; give the channels by name"
+            )
 
 
 def trained_unit(recordings: list[Recording]) -> str | None:

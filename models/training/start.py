@@ -12,7 +12,7 @@ from models.cli import FlagError
 from models.data.catalog import label_key
 from models.data.duration import choose_window
 from models.data.labels import Labels
-from models.data.preprocess import same_rate, working_rate
+from models.data.preprocess import needs_resampling, working_rate
 from models.data.recording import Recording
 from models.diagnosis.checkpoint import load_classifier
 from models.diagnosis.model import Model
@@ -92,7 +92,7 @@ class Start:
         a, b = model.preprocessing, self.earlier.preprocessing
         if own is None or theirs is None or own.uses.tolist() != theirs.uses.tolist():
             return None
-        if a.window != b.window or not same_rate(a.sample_rate or 1, b.sample_rate or 1):
+        if a.window != b.window or needs_resampling(a.sample_rate or 1, b.sample_rate or 1):
             return None
         weights: Tensor = torch.zeros(own.experts.shape)
         rows, their_rows = _class_rows(model.labels, self.earlier.labels)

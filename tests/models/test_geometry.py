@@ -86,7 +86,16 @@ def test_the_command_needs_no_run(tmp_path, capsys):
     assert "; BPFI 162." in capsys.readouterr().out
 
 
-def test_beside_a_run_the_evidence_is_a_hint_on_unknown_faults(run, tmp_path, capsys):
+def test_a_mistyped_run_is_not_taken_for_a_missing_recording(tmp_path, capsys):
+    wavfile.write(file := tmp_path / "a.wav", RATE, vibration("inner"))
+    assert command("predict", tmp_path / "runs/pmup", file, "--rpm", 1800, *GEOMETRY) == 2
+    out, err = capsys.readouterr()
+    assert not out and "pmup: no such run" in err
+    assert command("predict", tmp_path / "gone.wav", file, "--rpm", 1800, *GEOMETRY) == 1
+    assert "a.wav: inner" in capsys.readouterr().out
+
+
+def test_with_a_run_the_geometry_gives_a_hint_on_unknown_verdicts(run, tmp_path, capsys):
     wavfile.write(tmp_path / "a.wav", RATE, vibration("inner", seconds=2))
     wavfile.write(tmp_path / "b.wav", RATE, vibration("ball", seconds=2) / 100)
     wavfile.write(tmp_path / "c.wav", RATE, vibration("ball", seconds=0.1) / 100)

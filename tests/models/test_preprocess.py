@@ -3,7 +3,8 @@ import pytest
 from scipy.signal import welch
 
 from models.data.bearing import Bearing
-from models.data.preprocess import Preprocessing, plan_preprocessing
+from models.data.preprocess import Preprocessing, needs_resampling, plan_preprocessing
+from models.data.rates import agree_within_rounding
 from models.data.simulator import BEARING
 from models.diagnosis.envelope import envelope_spectra
 from models.errors import InputError
@@ -60,3 +61,9 @@ def test_the_envelope_of_a_simulated_fault_peaks_at_its_frequency(fault, name, m
     frequency, amplitude = spectrum.frequencies, spectrum.depths
     expected = multiple * BEARING.frequencies(1800)[name]
     assert frequency[amplitude.argmax()] == pytest.approx(expected, rel=0.01)
+
+
+def test_a_rounded_rate_agrees_with_the_true_one_but_would_need_resampling():
+    assert agree_within_rounding(48_828, 49_000) and needs_resampling(48_828, 49_000)
+    assert not agree_within_rounding(48_000, 49_000)
+    assert not needs_resampling(48_828, 48_828.125)

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from models.data.formats.contents import Contents
+from models.data.formats.contents import Contents, unreadable
 from models.data.source import Source
 
 NAME = "CWRU"
@@ -24,7 +24,8 @@ _FIRST_FILE = {
 }
 _FILES = {first + hp: (*labels, hp) for first, labels in _FIRST_FILE.items() for hp in range(4)}
 _NOMINAL_RPM = (1797.0, 1772.0, 1750.0, 1730.0)
-_VARIABLE = re.compile(r"X(\d+)_(DE|FE|BA)_time")
+_SENSORS = ("DE", "FE", "BA")  # drive end, fan end and base
+_VARIABLE = re.compile(rf"X(\d+)_({'|'.join(_SENSORS)})_time")
 
 
 # Two files also hold another recording's variables. For each pair of numbers, the file's own.
@@ -50,6 +51,11 @@ def _lacks_cwru_variables(path: Path, number: int) -> bool:
         return not path.stem.isdecimal()
 
 
+def sensor_name(channel: str) -> str:
+    """`FE` for X105_FE_time, which finds that sensor in every file. Other names are unchanged."""
+    return match[2] if (match := _VARIABLE.fullmatch(channel)) else channel
+
+
 def label(path: Path) -> Source | None:
     if (number := _file_number(path)) not in _FILES or _lacks_cwru_variables(path, number):
         return None
@@ -70,6 +76,10 @@ def describe(path: Path, contents: Contents) -> None:
         return  # it is unclear which recording is the file's own, so the user must choose
     contents.other_columns = [c for c in contents.columns if numbers.get(c.name) != number]
     contents.columns = [c for c in contents.columns if numbers.get(c.name) == number]
+    # A run that was trained on a sensor which this file lacks must not get DE in its place.
+    present = {sensor_name(column.name) for column in contents.columns}
+    missing = (sensor for sensor in _SENSORS if sensor not in present)
+    contents.other_columns += [unreadable(name, f"has no channel {name!r}") for name in missing]
     contents.default_channel = "DE"
     contents.rpm = contents.settings.get(f"X{number:03}RPM")
     if number in _FILES:

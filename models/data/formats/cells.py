@@ -121,7 +121,7 @@ def _numbers(
 
 
 def _times(text: pd.Series) -> np.ndarray:
-    """Parse timestamps in any notation into times since the earliest. A bad cell becomes NaT."""
+    """Parse timestamps in any notation into times since the first day's midnight, or NaT."""
     # dateutil is slow, so the fractions are split off and it parses each distinct second only once.
     # It would read 15:30 as hours and minutes, so that is rewritten as 0:15:30.
     parts = text.str.extract(_TIME)
@@ -130,7 +130,8 @@ def _times(text: pd.Series) -> np.ndarray:
     orders = ({s: _seconds(s, first) for s in stamps.dropna().unique()} for first in (False, True))
     # Try both orders of day and month. The wrong one turns midnight into a jump of a month.
     seconds = min(map(stamps.map, orders), key=lambda found: found.max() - found.min())
-    seconds = seconds - seconds.min() + ("0." + parts["fraction"].fillna("0")).astype(float)
+    seconds -= seconds.min() // 86_400 * 86_400
+    seconds += ("0." + parts["fraction"].fillna("0")).astype(float)
     # Undo the wrap-around of a clock that has no hour, no AM or PM, or no date.
     for period in (3600, 43_200, 86_400):
         seconds += period * seconds.diff().between(-period, 2 - period).cumsum()

@@ -76,9 +76,8 @@ def read_table(file: TextIO, flags: ReadingFlags, path: Path | None = None) -> C
     frame, notes = _samples_only(frame, layout, blanks_are_missing='""' in data)
     settings = read_settings(titles, layout.separator, layout.decimal)
     settings |= _settings_beside(data, layout)
-    if (line := layout.ambiguous_line) is not None and not re.search(
-        r"(?i)rate|freq|fs", lines[line]
-    ):
+    line = layout.ambiguous_line
+    if line is not None and not re.search(r"(?i)rate|freq|fs", lines[line]):
         notes.append(
             f"took line {skipped + line + 1}, {lines[line][:40]!r}, for a heading and not a "
             "sample; --skip-rows settles it"

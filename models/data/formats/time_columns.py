@@ -13,7 +13,11 @@ _FACTOR = re.compile(r"1e[-+]?\d+|10 ?(\^|\*\*) ?[-+]?\d+|[x×*/] ?(10+|0\.0*1)(
 # Words in a clock's name that say nothing about its unit.
 _FILLER = re.compile(
     r"t|stamp|plot|in|of|day|rel(ative)?|abs(olute)?|since|start|unix|utc|local|system|"
-    r"x|axis|value|vec(tor)?|ch(annel)?\d*|\d+"
+    r"x|axis|value|vec(tor)?|ch(annel)?\d*|\d+|delta|diff(erence)?|step|interval|last|previous"
+)
+_TIME_STEP = re.compile(
+    r"(?P<t>([dδ]|delta ?)t|t ?diff)|(delta|diff) ?time|time ?(delta|diff(erence)?|step)|"
+    r"((time|sampl(e|ing)) )?interval|time since (last|previous)( sample)?"
 )
 
 
@@ -22,12 +26,22 @@ def is_index(column: Column) -> bool:
     return bool(named) and column.kind not in "mM"
 
 
+def is_time_step(column: Column) -> bool:
+    """Whether the column holds the time since the previous sample, as `dt` or `Time diff` does."""
+    name = " ".join(word for word in plain_name(column.name).split() if not seconds_in(word))
+    if not (match := _TIME_STEP.fullmatch(name)) or column.kind not in "iufm" or column.size < 2:
+        return False
+    # With a capital T, as in dT, it is a difference of temperatures unless it has a unit of time.
+    return not (match["t"] and "T" in column.name) or bool(seconds_in(unit_of(column) or ""))
+
+
 def mentions_time(column: Column) -> bool:
     """Whether the column holds timestamps, or its name suggests time. It may still be a signal."""
     found = words(re.sub(r"\.(Data|values)$", "", column.name))
     has_unit_word = any(seconds_in(word) and len(word) > 3 for word in found)
     short = bool(found) and bool(re.fullmatch(r"ts?\d*|date", found[0]) or seconds_in(found[0]))
-    return column.kind in "mM" or has_unit_word or short or any(map(TIME.fullmatch, found))
+    has_time_word = any(map(TIME.fullmatch, found))
+    return column.kind in "mM" or has_unit_word or short or has_time_word or is_time_step(column)
 
 
 def is_named_clock(column: Column) -> bool:
@@ -40,7 +54,7 @@ def is_named_clock(column: Column) -> bool:
         word for word in found if TIME.fullmatch(word) or seconds_in(word) or word == "date"
     ]
     plain = found == time_words and any(len(word) > 3 or word in ("时间", "時間") for word in found)
-    return column.kind in "mM" or plain or is_index(column)
+    return column.kind in "mM" or plain or is_index(column) or is_time_step(column)
 
 
 def is_clock(column: Column) -> bool:
