@@ -1,4 +1,4 @@
-"""Small recordings on disk, and ways to run the commands."""
+"""Helpers for the tests: simulated signals, small data sets on disk, and running the commands."""
 
 import importlib
 import os
@@ -19,7 +19,7 @@ from models.frontends.base import Inputs
 
 ROOT = Path(__file__).parents[2]
 RATE = 12_000
-# Labels that would break a page, a plot or a terminal that took them for anything but text.
+# Labels that would break a page, a plot or a terminal if they were not escaped.
 HEALTHY = "healthy"
 INNER = "_défaut [bold]$x^{$ 内圈"
 OUTER = "<script>document.title='run'</script>&amp;"
@@ -32,10 +32,12 @@ def noise(size=2000, seed=0):
 
 
 def vibration(fault, severity="severe", seconds=0.5, seed=0):
+    """A simulated bearing signal at 1800 rpm, sampled at RATE."""
     return simulate(fault, severity, 1800, seconds, np.random.default_rng(seed))
 
 
 def recording(fault="a", size=5000, seed=0, rate=RATE, name=None, **labels):
+    """A labelled recording of white noise, in memory."""
     source = Source(Path(name or f"{fault}{seed}"), fault, **labels)
     return Recording(source, noise(size, [seed, *fault.encode()]).astype(np.float32), rate)
 
@@ -47,12 +49,13 @@ def inputs(windows, lengths=None, **known):
 
 
 def load(path, **flags):
+    """Read a file. The keywords are reading flags, `trained_channel` or `assumed_rate`."""
     remembered = {k: flags.pop(k) for k in ("trained_channel", "assumed_rate") if k in flags}
     return load_recording(Source(Path(path)), ReadingFlags(**flags), **remembered)
 
 
 def write_rig(folder, seed=0):
-    """Three classes, each at three loads, with a manifest."""
+    """Write three classes at three conditions each, and return the path of their manifest."""
     folder.mkdir(exist_ok=True)
     rows = ["file,fault,severity,condition,rpm"]
     for number, (label, fault) in enumerate(SIMULATED.items()):
@@ -71,7 +74,7 @@ def command(name, *arguments):
 
 
 def start(*arguments, **keywords):
-    """Start Python in a process of its own."""
+    """Start Python with these arguments in a new process, capturing its output."""
     path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     return subprocess.Popen(
         [sys.executable, *map(str, arguments)],

@@ -67,20 +67,20 @@ def test_manifests_as_people_save_them(tmp_path, text):
         ("file,fault\na,défaut".encode("cp1252"), "UTF-8"),
     ],
 )
-def test_manifest_mistakes(tmp_path, content, cause):
+def test_a_faulty_manifest_is_refused_with_the_cause(tmp_path, content, cause):
     (tmp_path / "m.csv").write_bytes(content)
     with pytest.raises(InputError, match=f"m.csv: .*{cause}"):
         find_sources(tmp_path / "m.csv")
 
 
-def test_spellings_of_one_label_are_joined_aloud(tmp_path):
+def test_spellings_of_one_label_are_merged_with_a_note(tmp_path):
     (tmp_path / "manifest.csv").write_text("file,fault,severty\na,Inner,1\nb,inner,2")
     catalog = find_sources(tmp_path)
     assert [source.fault for source in catalog.sources] == ["Inner", "Inner"]
     assert "severty" in catalog.notes[0] and "'inner' as 'Inner'" in catalog.notes[1]
 
 
-def test_class_folders_name_what_they_skip(tmp_path):
+def test_files_skipped_in_class_folders_are_named(tmp_path):
     touch(tmp_path, "good/100.MAT", "bad/day1/105.mat", "bad/photo.jpg", "bad/README.txt")
     touch(tmp_path, "loose.csv", "bad/._x.csv", "__MACOSX/good/a.csv")
     assert labels_in(tmp_path) == {"100.MAT": ("good", "", ""), "105.mat": ("bad", "", "")}
@@ -114,7 +114,7 @@ def test_cwru(tmp_path):
         load(tmp_path / "109.mat", assumed_rate=12000)
 
 
-def test_numbered_files_of_ones_own_do_not_get_cwrus_labels(tmp_path):
+def test_a_users_numbered_files_do_not_get_cwru_labels(tmp_path):
     (tmp_path / "worn").mkdir()
     savemat(tmp_path / "worn/105.mat", {"x": noise()})
     assert labels_in(tmp_path) == {"105.mat": ("worn", "", "")}
@@ -139,7 +139,7 @@ def test_class_folders_overrule_a_data_sets_labels(tmp_path, folders, faults):
     assert found[names[1]][2] == "vload_1"
 
 
-def assert_first_signal(root, expected, rate, rpm):
+def assert_default_channel(root, expected, rate, rpm):
     for source in find_sources(root).sources:
         loaded = load_recording(source)
         np.testing.assert_array_equal(loaded.signal, np.float32(expected))
@@ -164,14 +164,14 @@ def test_seu(tmp_path):
         "bearing health",
         "gear health",
     ]
-    assert_first_signal(tmp_path, DATA[:, 1], 5120, 1200)
+    assert_default_channel(tmp_path, DATA[:, 1], 5120, 1200)
 
 
 def test_hustbearing(tmp_path):
     values = np.c_[np.arange(len(DATA)) % 128 / 25600, DATA[:, :4]]
     for name in ("0.5X_I_25Hz.xls", "O_25Hz.xls", "H_25hz.xls"):
         (tmp_path / name).write_text("Title:\n" + "Blocks\t8\n\n" * 10 + rows(values, "\t"))
-    assert_first_signal(tmp_path, DATA[:, 1], 25600, 1500)
+    assert_default_channel(tmp_path, DATA[:, 1], 25600, 1500)
     touch(tmp_path, "C_VS_0_40_0Hz.xls")
     assert labels_in(tmp_path) == {
         "0.5X_I_25Hz.xls": ("inner", "medium", "25"),
@@ -192,4 +192,4 @@ def test_mcc5(tmp_path):
         touch(tmp_path, f"__MACOSX/{name}", f"{labels[0]}/{name}")
         (tmp_path / labels[0] / name).write_text(rows([["speed", "torque", *axes], *DATA], ","))
     assert list(labels_in(tmp_path).values()) == expected
-    assert_first_signal(tmp_path, DATA[:, 5], 12800, 2000)
+    assert_default_channel(tmp_path, DATA[:, 5], 12800, 2000)

@@ -18,6 +18,7 @@ def split(recordings, from_manifest=True):
 
 
 def rig(files, parts=0):
+    """Recordings of two classes. `files` gives each one's count, spread over `parts` bearings."""
     return [
         recording(fault, 1000, seed, part=f"bearing {seed % parts}" if parts else "")
         for fault, count in zip("ab", files, strict=True)
@@ -37,13 +38,13 @@ def rig(files, parts=0):
         ((5, 5), 1, True, "file"),
     ],
 )
-def test_the_hardest_split_that_the_data_allows(files, parts, from_manifest, kind):
+def test_the_default_is_the_hardest_split_that_the_data_allows(files, parts, from_manifest, kind):
     result = split(rig(files, parts), from_manifest)
     assert result.kind == kind
     assert {segment.recording.source.fault for segment in result.test} == {"a", "b"}
 
 
-def test_a_split_that_would_leak_is_passed_over_with_the_reason():
+def test_a_split_that_would_leak_is_skipped_with_a_note():
     recordings = rig((5, 5))
     recordings[1] = replace(recordings[1], signal=recordings[0].signal)
     result = split(recordings)

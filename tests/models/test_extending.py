@@ -1,4 +1,4 @@
-"""A new file format, network and front end each take one file and one line."""
+"""Adding a file format, a network or a front end takes one new file and one registry line."""
 
 import json
 import sys
@@ -55,6 +55,7 @@ class Crest(FrontEnd):
 
 @pytest.fixture
 def extended(tmp_path, monkeypatch):
+    """Register the three modules above for the duration of a test."""
     files = [(models.data.formats, "raw", FORMAT), (models.networks, "logistic", NETWORK)]
     files.append((models.frontends, "crest", FRONT_END))
     monkeypatch.setitem(models.frontends.FRONT_ENDS, "crest", "crest:Crest")

@@ -1,234 +1,28 @@
-"""The binary formats of instruments, and files that declare more than they hold."""
+"""Binary formats other than MATLAB's, and files that declare more data than they hold."""
 
 import json
 import struct
 import sys
 import tracemalloc
 import zipfile
-from uuid import uuid4
 
 import h5py
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.io import savemat, wavfile
-from scipy.sparse import csc_matrix
 
 from models.errors import InputError
+from tests.models.binary_files import GAP, TIME, X, Y, assert_reads, cell, mat
 from tests.models.samples import load, noise, start
-
-X, Y = noise(1000, 1), noise(1000, 2)
-TIME = np.arange(X.size) / 8000
-GAP = TIME + (TIME > 0.1)
-
-
-def assert_reads(path, rate, expected=X, **flags):
-    loaded = load(path, **flags)
-    np.testing.assert_allclose(loaded.signal, expected, atol=1e-4)
-    assert loaded.sample_rate == rate
-    return loaded
-
-
-def mat(folder, compress=False, **variables):
-    savemat(folder / "a.mat", variables, do_compression=compress)
-    return folder / "a.mat"
-
-
-def cell(*items):
-    array = np.empty(len(items), object)
-    for index, item in enumerate(items):
-        array[index] = item
-    return array
-
-
-def structs(*rows):
-    return np.array([tuple(row.values()) for row in rows], [(key, object) for key in rows[0]])
-
-
-def write_hdf5(group, name, value):
-    """As MATLAB 7.3 does: axes in reverse, and cells and arrays of structs as references."""
-
-    def references(group, name, items):
-        store = group.file.require_group("#refs#")
-        found = [write_hdf5(store, uuid4().hex, item).ref for item in items.T.ravel()]
-        found = np.array(found, h5py.ref_dtype).reshape(items.T.shape)
-        return group.create_dataset(name, data=found)
-
-    if isinstance(value, dict):
-        node, kind = group.create_group(name), "struct"
-        for key, field in value.items():
-            write_hdf5(node, key, field)
-    elif isinstance(value, str):
-        letters = np.array([[ord(letter)] for letter in value] or [0, 0], "u2")
-        node, kind = group.create_dataset(name, data=letters), "char"
-        node.attrs.update({} if value else {"MATLAB_empty": 1})
-    elif (value := np.atleast_2d(value)).dtype.names:
-        node, kind = group.create_group(name), "struct"
-        for key in value.dtype.names:
-            references(node, key, value[key])
-    elif value.dtype == object:
-        node, kind = references(group, name, value), "cell"
-    else:
-        node, kind = group.create_dataset(name, data=value.T), "double"
-    node.attrs["MATLAB_class"] = np.bytes_(kind)
-    return node
-
-
-@pytest.fixture(params=["5", "7.3"])
-def save(request, tmp_path):
-    """Writes variables to a .mat file of each version."""
-
-    def save(**variables):
-        if request.param == "5":
-            return mat(tmp_path, True, **variables)
-        with h5py.File(tmp_path / "a.mat", "w", userblock_size=512) as file:
-            for name, value in variables.items():
-                write_hdf5(file, name, value)
-        return tmp_path / "a.mat"
-
-    return save
-
-
-def paderborn(time):
-    rasters = {"Mech_4kHz": TIME[::2], "Temp_1Hz": np.arange(5.0), "HostService": time}
-    series = [("speed", 1500 + Y[::2] / 10, "Mech_4kHz"), ("temp", np.ones(5), "Temp_1Hz")]
-    series += [("force", Y[::2], "Mech_4kHz"), ("vibration_1", X, "HostService")]
-    return {
-        "X": structs(
-            *({"Name": "", "Data": t, "Unit": "s", "Raster": r} for r, t in rasters.items())
-        ),
-        "Y": structs(*({"Name": n, "Data": x, "Unit": "", "Raster": r} for n, x, r in series)),
-    }
-
-
-def test_paderborn(save):
-    path = save(N15_M07=paderborn(TIME))
-    assert assert_reads(path, 8000, channel="vibration_1").rpm == 1500
-    assert_reads(path, 4000, Y[::2], channel="force")
-    with pytest.raises(InputError, match="gap"):
-        load(save(N15_M07=paderborn(GAP)), channel="vibration_1")
-
-
-def test_simcenter(save):
-    def signal(values, increment, names):
-        quantity = {"label": "g", "unit_transformation": {"factor": 1 / 9.80665, "offset": 0}}
-        return {
-            "x_values": {"start_value": 0, "increment": increment, "quantity": {"label": "s"}},
-            "y_values": {"values": values, "quantity": quantity},
-            "function_record": {"name": names},
-        }
-
-    first, second = signal(np.c_[X, Y], 1 / 25600, cell("P1", "P2")), signal(Y, 1e-3, "Mic")
-    path = save(Signal_0=first, Signal_1=second)
-    assert assert_reads(path, 25_600, channel="P1").unit == "m/s^2"
-    assert_reads(path, 25_600, Y, channel="1")
-    assert_reads(path, 1000, Y, channel="Mic")
-
-
-def test_dewesoft(save):
-    variables = {"Data1_AI_1": X, "Data1_time_AI_1": TIME, "Sample_rate": 8000}
-    path = save(**variables, Data1_AI_2=Y, Data1_time_AI_2=TIME * 80)
-    assert_reads(path, 8000, channel="AI_1")
-    assert_reads(path, 100, Y, channel="AI_2")
-
-
-@pytest.mark.parametrize(
-    "layout",
-    [
-        lambda t: {"simout": X, "tout": t},
-        lambda t: {"out": {"time": t, "signals": {"values": X, "dimensions": 1, "label": ""}}},
-        lambda t: {"x": X, "timeVec": t},
-    ],
-)
-def test_simulink(save, layout):
-    assert_reads(save(**layout(TIME)), 8000)
-    with pytest.raises(InputError, match="gap"):
-        load(save(**layout(GAP)))
-
-
-@pytest.mark.parametrize(
-    "hidden",
-    [
-        cell("name", {"x": X}),
-        cell(cell(1, {"inner": cell({"x": X}, 2)}), "name"),
-        structs({"x": X, "n": 1}, {"x": 0, "n": 2}),
-        X.reshape(2, 5, 100),
-        X + 1j,
-    ],
-)
-def test_no_signal_is_lost_beside_a_tacho(save, hidden):
-    with pytest.raises(InputError, match=r"--channel: c\S* \(0\), tacho \(1\)$"):
-        load(save(c=hidden, tacho=Y))
-
-
-def test_each_struct_has_its_own_rate(save):
-    path = save(a={"x": X, "fs": 8000}, b={"y": Y, "dt": 1e-3 / 4, "unit": "g"})
-    assert_reads(path, 8000, channel="x")
-    assert assert_reads(path, 4000, Y, channel="y").unit == "g"
-
-
-def test_a_struct_without_a_clock_does_not_take_anothers(save):
-    path = save(a={"t": TIME, "x": X}, b={"y": Y})
-    assert_reads(path, 8000, channel="x")
-    assert_reads(path, None, Y, channel="y")
-
-
-@pytest.mark.parametrize("fs", [24.93, 30, 166.7])
-def test_fs_may_be_the_shafts_frequency(save, fs):
-    path = save(x=X, fs=fs)
-    assert "--sample-rate" in assert_reads(path, None).notes[0]
-    assert_reads(path, 51_200, sample_rate=51_200)
-    assert_reads(save(x=X, fs=fs, SampleRate=51_200), 51_200)
-    assert_reads(save(x=X, fs=fs, t=TIME), 8000)
-
-
-def test_an_array_of_named_channels(save):
-    path = save(
-        ch=structs({"name": "tacho", "x": Y, "fs": 1000}, {"name": "DE", "x": X, "fs": 8000})
-    )
-    for channel in ("DE", "ch.1.x"):
-        assert assert_reads(path, 8000, channel=channel).channel == "DE"
-
-
-@pytest.mark.parametrize(
-    ("variables", "rate"),
-    [
-        ({"x": X, "head": {"SampFreq": "8000"}}, 8000),
-        ({"x": X, "fs": [8000, 8000]}, 8000),
-        ({"x": X, "Tinterval": 1 / 8000}, 8000),
-        ({"x": X, "fs_x": 8000, "tach": Y, "fs_tach": 1000}, 8000),
-        ({"x": X, "fs": 8000, "tach": Y, "tach_sample_rate": 1000}, 8000),
-        ({"a": {"x": X}, "b": {"y": Y, "fs": 1000}}, None),
-        ({"x": X, "t": np.arange(X.size + 1) / 8000}, 8000),
-        ({"s": {"time": TIME / 60, "time_unit": "min", "x": X}}, 8000),
-        ({"Acc": {"x": X}, "Time": {"Data": TIME * 1e3, "Unit": "ms"}}, 8000),
-    ],
-)
-def test_which_rate_is_a_signals_own(save, variables, rate):
-    assert_reads(save(**variables), rate, channel="x")
-
-
-def test_a_sample_per_cell_or_struct(save):
-    assert_reads(save(c=cell(*X[:40])), None, X[:40])
-    assert_reads(save(log=structs(*({"t": TIME[i], "x": X[i]} for i in range(40)))), 8000, X[:40])
-
-
-def test_cells_are_numbered_alike_in_every_version(save):
-    assert_reads(save(c=np.array([cell(Y, Y), cell(X, Y)])), None, channel="c.2")
 
 
 def test_times_and_settings_as_text_or_durations(tmp_path):
-    stamps = (np.datetime64("2026-05-02") + np.arange(X.size) * np.timedelta64(125, "us")).astype(
-        str
-    )
+    offsets = np.arange(X.size) * np.timedelta64(125, "us")
+    stamps = (np.datetime64("2026-05-02") + offsets).astype(str)
     for others in ({"t": stamps}, {"dt": np.timedelta64(125, "us")}, {"about": '{"fs": 8000}'}):
         np.savez(tmp_path / "a.npz", x=X, **others)
         assert_reads(tmp_path / "a.npz", 8000)
-
-
-def test_a_sparse_signal_is_not_lost(tmp_path):
-    with pytest.raises(InputError, match="several channels"):
-        load(mat(tmp_path, x=csc_matrix(X), tacho=Y))
 
 
 def test_parquet_with_an_index_a_list_or_structs(tmp_path):
@@ -239,21 +33,6 @@ def test_parquet_with_an_index_a_list_or_structs(tmp_path):
     pd.DataFrame({"imu": [{"x": x} for x in X], "current": Y}).to_parquet(tmp_path / "a.parquet")
     with pytest.raises(InputError, match="several channels"):
         load(tmp_path / "a.parquet")
-
-
-def test_matlab_4(tmp_path):
-    savemat(tmp_path / "a.mat", {"x": X, "fs": 8000}, format="4")
-    assert_reads(tmp_path / "a.mat", 8000)
-
-
-@pytest.mark.parametrize("name", ["175.mat", "today.mat", "217.mat"])
-def test_a_cwru_file_that_holds_two_recordings(tmp_path, name):
-    savemat(tmp_path / name, {"X175_DE_time": X, "X217_DE_time": Y, "X175RPM": 1772})
-    assert assert_reads(tmp_path / name, 48_000, sample_rate=48_000).rpm == 1772
-    assert_reads(tmp_path / name, 48_000, Y, channel="X217_DE_time", sample_rate=48_000)
-    savemat(tmp_path / "two.mat", {"X105_DE_time": X, "X118_DE_time": Y})
-    with pytest.raises(InputError, match="several channels"):
-        load(tmp_path / "two.mat")
 
 
 @pytest.mark.parametrize("dtype", ["datetime64[ns]", "datetime64[us]", "timedelta64[us]"])
@@ -332,7 +111,7 @@ EXTRAS = {
 
 
 @pytest.mark.parametrize("suffix", EXTRAS)
-def test_formats_of_the_extra(tmp_path, monkeypatch, suffix):
+def test_formats_that_need_an_optional_library(tmp_path, monkeypatch, suffix):
     write, library, channel = EXTRAS[suffix]
     write(path := tmp_path / f"a.{suffix}")
     assert_reads(path, 8000, Y / 8, channel=channel)
@@ -360,7 +139,7 @@ def test_a_workbook_with_a_table_on_each_sheet(tmp_path):
 
 
 def write_oversized(folder):
-    """Small files that each declare 24 GB."""
+    """Write small files that declare about 24 GB each, and one with too many columns."""
     with h5py.File(folder / "hdf5.mat", "w", userblock_size=512) as file:
         file.create_dataset("x", (1, 3 * 10**9), "f8", chunks=(1, 1024))
     with h5py.File(folder / "many.mat", "w", userblock_size=512) as file:

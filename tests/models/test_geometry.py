@@ -19,13 +19,14 @@ from models.diagnosis.geometry import find_evidence
 from tests.models.samples import RATE, command, noise, vibration
 
 GEOMETRY = ["--balls", 9, "--ball-diameter", 7.94, "--pitch-diameter", 39.04]
-# In the second the races' rates are nearly multiples of the shaft's; in the third, the inner
-# race's is nearly the ball's.
+# Two of these are hard cases. In the second, BPFO and BPFI are close to shaft harmonics. In the
+# third, BPFI is close to twice BSF.
 BEARINGS = [BEARING, Bearing(8, 0.2375, 1), Bearing(13, 3.5, 25.6)]
 TIME = np.arange(3 * RATE) / RATE
 
 
 def impacts(hertz, modulation=0.0, seed=0, slip=0.003, size=12):
+    """Noise plus a resonance struck `hertz` times a second, modulated at `modulation` Hz."""
     rng = np.random.default_rng(seed)
     moments = np.cumsum(1 + slip * rng.standard_normal(int(4 * hertz))) / hertz
     moments = moments[moments < TIME[-1]]
@@ -43,7 +44,7 @@ def evidence(signal, bearing=BEARING, rpm=1800):
 @pytest.mark.parametrize("fault", ["outer", "inner", "ball", "cage"])
 @pytest.mark.parametrize("bearing", BEARINGS)
 @pytest.mark.parametrize("rpm", [1730, 1830])
-def test_each_fault_is_named_at_a_nominal_speed(fault, bearing, rpm):
+def test_each_fault_is_named_although_the_stated_speed_is_off(fault, bearing, rpm):
     hz = bearing.frequencies(rpm)
     rate, modulation = {
         "outer": (0.992 * hz["BPFO"], 0),
@@ -60,13 +61,13 @@ def test_each_fault_is_named_at_a_nominal_speed(fault, bearing, rpm):
 
 @pytest.mark.parametrize("bearing", BEARINGS)
 @pytest.mark.parametrize("hertz", [29.5, 59, 100, 120])
-def test_impacts_of_the_shaft_or_the_mains_blame_no_bearing(bearing, hertz):
+def test_impacts_at_the_shaft_or_mains_frequency_are_not_a_bearing_fault(bearing, hertz):
     assert evidence(impacts(hertz, slip=0), bearing, rpm=1770).fault == "unknown"
 
 
 @settings(max_examples=25, deadline=None)
 @given(st.integers(6, 14), st.floats(0.1, 0.2), st.floats(20, 200), st.integers(0, 99))
-def test_tones_that_beat_blame_no_bearing(balls, size, beat, seed):
+def test_beating_tones_are_not_a_bearing_fault(balls, size, beat, seed):
     tones = sum(np.sin(2 * np.pi * (2000 + n * beat) * TIME + n * n) for n in range(4))
     assert evidence(tones + noise(TIME.size, seed), Bearing(balls, size, 1)).fault == "unknown"
 
@@ -130,9 +131,8 @@ def test_what_cannot_be_judged_is_refused(tmp_path, capsys, flags, message):
 )
 def test_public_recordings(data_folder, name, bearing):
     for source in find_sources(data_folder / name).sources:
-        shows = source.fault in ("inner", "outer") and (source.fault, source.severity) != (
-            "outer",
-            "0.014",
-        )
+        # Ball faults and CWRU's 0.014 inch outer race fault have no clear lines.
+        is_faint = (source.fault, source.severity) == ("outer", "0.014")
+        shows = source.fault in ("inner", "outer") and not is_faint
         found = find_evidence(load_recording(source), bearing).fault
         assert found in ({source.fault} if shows else {source.fault, "unknown"}), source.path

@@ -72,7 +72,7 @@ def test_rows_without_labels_are_windows_only_if_the_user_says_so(tmp_path):
         load(path, channel="3")
 
 
-def test_short_windows_are_not_read_across_in_silence(tmp_path):
+def test_a_table_that_may_hold_windows_gets_an_error_or_a_note(tmp_path):
     pd.DataFrame(WINDOWS[:, :64]).assign(label=FAULTS).to_csv(tmp_path / "a.csv", index=False)
     with pytest.raises(InputError, match="--rows"):
         load(tmp_path / "a.csv", channel="3")
@@ -108,7 +108,7 @@ def test_labels_from_file_names(tmp_path, pattern, name):
     ("pattern", "cause"),
     [("{falt}_*", "needs some of"), ("{fault}-*", "matches none of: N_8"), ("*_{rpm}", "{fault}")],
 )
-def test_pattern_mistakes(tmp_path, pattern, cause):
+def test_a_faulty_name_pattern_is_refused(tmp_path, pattern, cause):
     save(tmp_path, "N_8.csv")
     with pytest.raises(InputError, match=cause):
         find_sources(tmp_path, ReadingFlags(name_pattern=pattern))
@@ -165,7 +165,7 @@ def test_files_folders_and_manifests_need_no_labels(tmp_path):
         (["2024-02-01", "7"], "'7' is not a date"),
     ],
 )
-def test_a_manifests_times(tmp_path, times, first):
+def test_a_manifests_times_are_parsed_or_refused(tmp_path, times, first):
     (tmp_path / "manifest.csv").write_text("file;time\n" + "".join(f"a.csv;{t}\n" for t in times))
     source = list_sources([tmp_path]).sources[0]
     assert first in source.problem if isinstance(first, str) else source.time == first

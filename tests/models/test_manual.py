@@ -1,4 +1,4 @@
-"""The samples in the README and in docs/. New pages are found without being listed here."""
+"""Run the code samples in the README and in docs/. New pages are found automatically."""
 
 import importlib.util
 import re
@@ -15,7 +15,7 @@ from models import cli
 from tests.models.samples import QUICK, RATE, ROOT, command, vibration
 
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
-WALK = "docs/diagnosing.md"  # its samples need the files and runs of those before them
+TUTORIAL = "docs/diagnosing.md"  # its samples depend on each other, so it has a test of its own
 RUNNABLE = ("models.train", "models.evaluate", "models.predict")
 
 
@@ -33,14 +33,17 @@ def commands(page):
 
 
 def run_commands(page, epochs):
-    """Run those that name their files. test_train.py has torchrun, and training with no flags."""
+    """Run a page's train, evaluate and predict commands, with short training.
+
+    torchrun, and training with no flags, are skipped here because test_train.py covers them.
+    """
     for launcher, module, arguments in commands(page):
         if launcher == "python" and arguments and module in RUNNABLE:
             quick = ["--epochs", epochs, *QUICK] if module == "models.train" else []
             assert command(module.removeprefix("models."), *arguments, *quick) == 0
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if p != WALK and blocks(p, "python")])
+@pytest.mark.parametrize("page", [p for p in PAGES if p != TUTORIAL and blocks(p, "python")])
 def test_python_samples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     namespace = {}
@@ -50,7 +53,7 @@ def test_python_samples(page, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if any(commands(page))])
 def test_every_command_exists_and_takes_its_flags(page, monkeypatch):
-    """Many need a data set, or hours, so they stop once their flags are read."""
+    """Many commands need a data set or take hours, so each is stopped after parsing its flags."""
     parse = cli.parse
 
     def parse_and_stop(*arguments):
@@ -65,7 +68,7 @@ def test_every_command_exists_and_takes_its_flags(page, monkeypatch):
             assert command(module.removeprefix("models."), *arguments) == cli.INTERRUPTED
 
 
-def test_the_readmes_walk_from_class_folders_to_a_verdict(tmp_path, monkeypatch):
+def test_the_readmes_commands_lead_from_class_folders_to_a_verdict(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for fault in ("healthy", "outer"):
         Path("recordings", fault).mkdir(parents=True)
@@ -75,7 +78,7 @@ def test_the_readmes_walk_from_class_folders_to_a_verdict(tmp_path, monkeypatch)
     assert "today.csv" in Path("verdict.html").read_text("utf-8")
 
 
-def test_the_walk_from_healthy_recordings_to_a_trend(tmp_path, monkeypatch, capsys):
+def test_the_monitoring_pages_commands_lead_to_a_trend(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     for folder, faults in {"healthy": ["healthy"], "history": ["healthy", "outer"]}.items():
         Path(folder).mkdir()
@@ -90,9 +93,9 @@ def test_the_walk_from_healthy_recordings_to_a_trend(tmp_path, monkeypatch, caps
     assert "mm/s from 10 to 1000 Hz" in Path("trend.html").read_text("utf-8")
 
 
-def test_the_walk_from_a_folder_to_a_verdict(tmp_path, monkeypatch, capsys):
+def test_the_diagnosing_pages_commands_lead_to_a_verdict(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    (manifest,) = blocks(WALK, "csv")
+    (manifest,) = blocks(TUTORIAL, "csv")
     Path("pump").mkdir()
     Path("pump/manifest.csv").write_text(manifest)
     for seed, row in enumerate(manifest.splitlines()[1:]):
@@ -101,8 +104,8 @@ def test_the_walk_from_a_folder_to_a_verdict(tmp_path, monkeypatch, capsys):
     np.savetxt("today.csv", vibration("outer", seed=9))
     shutil.copytree("pump", "pump-june")
 
-    run_commands(WALK, epochs=2)
+    run_commands(TUTORIAL, epochs=2)
     assert "BPFO 107.5 Hz" in Path("today.html").read_text("utf-8")
     capsys.readouterr()
-    exec(*blocks(WALK, "python"), {})
+    exec(*blocks(TUTORIAL, "python"), {})
     assert re.fullmatch(r"outer race mild 0\.\d+ False\n", capsys.readouterr().out)

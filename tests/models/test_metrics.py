@@ -15,10 +15,11 @@ LABELS = Labels(("fault", "severity"), CLASSES, healthy=("ok",))
 
 
 def scored(truth, guesses):
+    """The metrics of a network that gives the class index in `guesses` a probability of 0.8."""
     return measure(LABELS, np.array(truth, dtype=object), 0.1 + 0.7 * np.eye(3)[guesses])
 
 
-def test_a_worked_example():
+def test_metrics_match_a_worked_example():
     truth = [CLASSES[0]] * 2 + [CLASSES[1]] * 3 + [("inner", "")]
     result = scored(truth, [0, 1, 1, 2, 0, 2])
     fault, severity = result["fault"], result["severity"]
@@ -31,7 +32,8 @@ def test_a_worked_example():
     assert (fault["recall"], fault["weighted"]["recall"]) == pytest.approx((0.625, 4 / 6))
     assert fault["false_alarms"] == {"rate": 0.5, "count": 1, "windows": 2}
     assert fault["missed_faults"] == {"rate": 0.25, "count": 1, "windows": 4}
-    assert severity["classes"]["severe"]["recall"] is None  # absent, so not in the average
+    # No window has this severity, so it is left out of the average.
+    assert severity["classes"]["severe"]["recall"] is None
     assert severity["recall"] == pytest.approx((1 / 2 + 1 / 3) / 2)
 
 
@@ -54,7 +56,7 @@ def test_flawless_validation_does_not_give_certainty():
     assert confidence == pytest.approx(19 / 20, abs=1e-3)
 
 
-def test_the_epoch_is_the_last_with_the_best_recall():
+def test_the_best_epoch_is_the_last_one_with_the_highest_recall():
     rows = [{"validation": {"recall": r, "loss": x}} for r, x in [(1, 0.2), (1, 0.3), (0.9, 0.1)]]
     assert best_epoch(rows) is rows[1]
 

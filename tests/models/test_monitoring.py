@@ -26,13 +26,14 @@ def write(path, signal):
     return path
 
 
-def learn(folder, signals, *flags, label="healthy"):
+def train_baseline(folder, signals, *flags, label="healthy"):
     for number, signal in enumerate(signals):
         write(folder / "data" / label / f"{number}.wav", signal)
     return command("train", "--data", folder / "data", "--out", folder / "run", *flags)
 
 
 def snippet(seed, damage=0.0):
+    """0.1 s of a healthy signal, plus `damage` times the signal of an outer race fault."""
     healthy = vibration("healthy", seconds=0.1, seed=seed)
     return healthy + damage * vibration("outer", seconds=0.1, seed=[seed, 1])
 
@@ -40,12 +41,13 @@ def snippet(seed, damage=0.0):
 @pytest.fixture(scope="module")
 def baseline(tmp_path_factory):
     folder = tmp_path_factory.mktemp("baseline")
-    assert learn(folder, map(snippet, range(100, 110))) == 0
+    assert train_baseline(folder, map(snippet, range(100, 110))) == 0
     return folder / "run"
 
 
 @pytest.fixture(scope="module")
 def life(tmp_path_factory):
+    """One bearing's files: an isolated bad one at 10, and growing damage from DAMAGE_FROM on."""
     folder = tmp_path_factory.mktemp("life")
     for number in range(1, FILES + 1):
         damage = 1.2 ** (number - DAMAGE_FROM) * (number >= DAMAGE_FROM or number == 10)
@@ -59,19 +61,14 @@ def rows_of(capsys, *arguments, status=0):
     return json.loads(capsys.readouterr().out)
 
 
-def test_a_life_gives_a_trend_a_table_and_one_small_page(baseline, life, tmp_path, capsys):
+def test_a_bearings_life_gives_a_trend_a_table_and_a_report(baseline, life, tmp_path, capsys):
     page, table = tmp_path / "page.html", tmp_path / "table.csv"
     rows = rows_of(capsys, baseline, life, "--report", page, "--csv", table)
     rows.sort(key=lambda row: int(Path(row["file"]).stem))
     alarms = [number for number, row in enumerate(rows, 1) if row["fault"] != "healthy"]
     assert alarms == [10, *range(DAMAGE_FROM, FILES + 1)] and rows[-1]["fault"] == "unknown"
-    assert (
-        rows[0]["deviation"]
-        < 1
-        < rows[25]["deviation"]
-        < rows[32]["deviation"]
-        < rows[39]["deviation"]
-    )
+    deviations = [row["deviation"] for row in rows]
+    assert deviations[0] < 1 < deviations[25] < deviations[32] < deviations[39]
     changes = {change["what"]: change for change in rows[-1]["changes"]}
     assert changes["level"]["db"] == pytest.approx(
         20 * np.log10(rows[-1]["rms"] / rows[0]["rms"]), abs=1.5
@@ -111,13 +108,15 @@ def test_a_missing_time_never_reorders_a_trend_silently(baseline, life, tmp_path
 
 @pytest.mark.parametrize("damage", [0, 1])
 def test_a_faulty_file_among_the_healthy_ones_is_named(tmp_path, capsys, damage):
-    assert learn(tmp_path, [snippet(seed, damage * (seed == 3)) for seed in range(10)]) == 0
+    assert (
+        train_baseline(tmp_path, [snippet(seed, damage * (seed == 3)) for seed in range(10)]) == 0
+    )
     notes = [line for line in capsys.readouterr().out.splitlines() if "unlike the other" in line]
     assert len(notes) == damage
     assert all(note.count(".wav") == 1 and "3.wav" in note for note in notes)
 
 
-def test_a_manifests_times_come_before_the_names():
+def test_a_trend_is_ordered_by_time_and_not_by_name():
     start = datetime(2024, 5, 1)
     sources = [Source(Path(f"{n}.wav"), time=start - timedelta(days=n)) for n in range(12)]
     trend = Trend([Point(s, "", n < 4, 0, 0, 0, None) for n, s in enumerate(sources)])
@@ -149,7 +148,7 @@ def test_the_table_is_safe_in_a_spreadsheet_and_replaces_no_recording(
 ):
     monkeypatch.chdir(tmp_path)
     write(Path("=1+1;@A1.wav"), vibration("inner"))
-    for _ in range(2):  # the second time, the table lies among the recordings
+    for _ in range(2):  # the second time, the first table is in the folder of recordings
         (row,) = rows_of(capsys, run, ".", "--csv", "table.csv")
     with Path("table.csv").open(encoding="utf-8-sig", newline="") as file:
         (written,) = csv.DictReader(file)
@@ -164,7 +163,7 @@ def test_the_table_is_safe_in_a_spreadsheet_and_replaces_no_recording(
 
 @pytest.mark.parametrize("seed", range(3))
 def test_one_second_in_one_file_is_enough(tmp_path, seed):
-    assert learn(tmp_path, [vibration("healthy", seconds=1, seed=seed)]) == 0
+    assert train_baseline(tmp_path, [vibration("healthy", seconds=1, seed=seed)]) == 0
     model = load_model(tmp_path / "run")
     assert isinstance(model, Baseline)
     for fault, named in {"healthy": "healthy", "inner": "unknown", "ball": "unknown"}.items():
@@ -172,7 +171,7 @@ def test_one_second_in_one_file_is_enough(tmp_path, seed):
         assert (verdict.fault, verdict.guess, verdict.confidence) == (named, None, None)
 
 
-def test_a_knock_in_a_short_file_must_nearly_double_its_rms(baseline, tmp_path):
+def test_a_knock_in_a_short_file_is_an_alarm_only_if_it_nearly_doubles_the_rms(baseline, tmp_path):
     model, found = load_model(baseline), []
     for ratio in (1.6, 2.2):
         signal = snippet(0)
@@ -185,13 +184,15 @@ def test_a_speed_between_those_recorded_is_healthy(tmp_path):
     def at(level, seed):
         return level * vibration("healthy", seconds=2, seed=seed)
 
-    assert learn(tmp_path, [at(1, 0), at(3, 1)]) == 0
+    assert train_baseline(tmp_path, [at(1, 0), at(3, 1)]) == 0
     model = load_model(tmp_path / "run")
     found = [diagnose(model, write(tmp_path / "a.wav", at(level, 2))).fault for level in (1.7, 5)]
     assert found == ["healthy", "unknown"]
 
 
-def test_a_baseline_is_a_run_like_any_other(baseline, rig, tmp_path, capsys):
+def test_a_baseline_can_be_resumed_and_evaluated_but_not_overwritten(
+    baseline, rig, tmp_path, capsys
+):
     out = shutil.copytree(baseline, tmp_path / "run")
     assert command("train", "--out", out, "--resume") == 0
     assert command("train", "--out", out, "--resume", "--data", rig) == 1
@@ -201,10 +202,10 @@ def test_a_baseline_is_a_run_like_any_other(baseline, rig, tmp_path, capsys):
     assert "False alarms: 0 of 3 healthy files.\nMissed faults: 0 of 6" in capsys.readouterr().out
 
 
-def test_too_little_is_refused_and_another_label_is_noted(tmp_path, capsys):
-    assert learn(tmp_path / "a", [snippet(0)[:300]]) == 1
+def test_too_little_data_is_refused_and_an_unusual_healthy_label_is_noted(tmp_path, capsys):
+    assert train_baseline(tmp_path / "a", [snippet(0)[:300]]) == 1
     assert "a baseline needs 3 windows" in capsys.readouterr().err
-    assert learn(tmp_path / "b", [snippet(0)], "--epochs", 3, label="june") == 0
+    assert train_baseline(tmp_path / "b", [snippet(0)], "--epochs", 3, label="june") == 0
     out = capsys.readouterr().out
     assert "'june', is taken to be the healthy one" in out and "unused: --epochs" in out
 
@@ -213,25 +214,20 @@ def test_too_little_is_refused_and_another_label_is_noted(tmp_path, capsys):
     ("unit", "size"), [("g", 1 / 9806.65), ("m/s²", 1e-3), ("mm/s", None), ("V", 1)]
 )
 def test_velocity_of_a_tone(unit, size):
-    """4 mm/s at 50 Hz, beside tones outside the band."""
+    """The signal has 4 mm/s RMS at 50 Hz, and two more tones outside the band of 10 to 1000 Hz."""
     time = np.arange(3 * RATE) / RATE
-    signal = sum(
-        4
-        * np.sqrt(2)
-        * (2 * np.pi * hertz * size if size else 1)
-        * np.sin(2 * np.pi * hertz * time)
-        for hertz in (3, 50, 1500)
-    )
+    signal = np.zeros(time.size)
+    for hertz in (3, 50, 1500):
+        to_unit = 2 * np.pi * hertz * size if size else 1  # from a velocity to an acceleration
+        signal += 4 * np.sqrt(2) * to_unit * np.sin(2 * np.pi * hertz * time)
     found = indicators(Recording(Source(Path("a")), np.float32(signal + 1), RATE, unit=unit))
     assert found["velocity_rms"] == (None if unit == "V" else pytest.approx(4, rel=0.01))
     assert found["rms"] == pytest.approx(signal.std(), rel=1e-4)
 
 
-def test_a_page_of_the_shortest_file_and_of_none(run, tmp_path):
+def test_a_report_works_for_a_single_window_and_for_a_missing_file(run, tmp_path):
     write(tmp_path / "a.wav", vibration("inner")[:256])
-    assert (
-        command("predict", run, tmp_path / "a.wav", "--rpm", 10, "--report", tmp_path / "a.html")
-        == 0
-    )
+    flags = ["--rpm", 10, "--report", tmp_path / "a.html"]
+    assert command("predict", run, tmp_path / "a.wav", *flags) == 0
     assert command("predict", run, tmp_path / "gone.wav", "--report", tmp_path / "a.html") == 1
     assert "1 could not be judged" in (tmp_path / "a.html").read_text("utf-8")

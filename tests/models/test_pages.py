@@ -14,7 +14,7 @@ from tests.models.samples import INNER, OUTER, command
 
 GEOMETRY = ["--rpm", 1800, "--balls", 9, "--ball-diameter", 7.94, "--pitch-diameter", 39.04]
 FILE_NAME = "<img src=x onerror=alert(1)>.wav"
-# Frames each page, and writes down what the browser made of it.
+# A page that loads both reports in frames, and replaces its own text by what the browser rendered.
 PROBE = """
 <script>
 function describe(frame) {
@@ -45,7 +45,7 @@ def figure_text(page, title):
 
 
 @pytest.mark.parametrize("name", ["run.html", "new.html"])
-def test_pages_stand_alone(pages, name):
+def test_pages_have_no_scripts_and_no_external_links(pages, name):
     page = (pages / name).read_text("utf-8")
     links = re.findall(r'<[^>]* (?:src|href)="([^"]*)"', page)
     assert links and all(link.startswith(("data:", "#")) for link in links)

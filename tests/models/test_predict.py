@@ -1,4 +1,4 @@
-"""`predict` and `evaluate`."""
+"""The commands `predict` and `evaluate`, and `diagnose` from Python."""
 
 import json
 
@@ -33,7 +33,7 @@ def wav(folder, signal, rate=RATE, name="new.wav"):
     return folder / name
 
 
-def answer(capsys, *arguments, status=0):
+def json_and_stderr(capsys, *arguments, status=0):
     capsys.readouterr()
     assert command(*arguments, "--json") == status
     out, err = capsys.readouterr()
@@ -47,7 +47,7 @@ def test_one_bad_file_does_not_stop_the_others(run, tmp_path, capsys):
         wav(tmp_path, noise(100), name="short.wav"),
         wav(tmp_path, vibration("healthy", seed=7), name="b.wav"),
     ]
-    rows, errors = answer(capsys, "predict", run, *files, status=1)
+    rows, errors = json_and_stderr(capsys, "predict", run, *files, status=1)
     assert [row["file"] for row in rows] == list(map(str, files))
     labels = [(row["fault"], row["severity"]) for row in rows]
     assert labels == [(INNER, "severe"), (None, None), (None, None), (HEALTHY, "none")]
@@ -85,7 +85,9 @@ def test_a_faster_recording_is_resampled(model, tmp_path):
         (resample_poly(vibration("inner"), 5, 6), 10_000, "slower than the run's 12000 Hz"),
     ],
 )
-def test_unfamiliar_recordings_get_no_confidence(model, tmp_path, signal, rate, warning):
+def test_an_unfamiliar_recording_is_unknown_with_the_confidence_of_a_guess(
+    model, tmp_path, signal, rate, warning
+):
     verdict = diagnose(model, wav(tmp_path, signal, rate))
     assert verdict.unfamiliar and warning in " ".join(verdict.warnings)
     assert (verdict.fault, verdict.severity, verdict.confidence) == ("unknown", None, 1 / 3)
@@ -111,7 +113,7 @@ def test_a_run_remembers_its_channel_and_rates(tmp_path, capsys, named_in_manife
     else:
         flags += ["--channel", "y", "--sample-rate", 2 * RATE]
     assert command("train", "--data", tmp_path / "data", "--out", tmp_path / "run", *flags) == 0
-    (row,), notes = answer(capsys, "predict", tmp_path / "run", tmp_path / "new.csv")
+    (row,), notes = json_and_stderr(capsys, "predict", tmp_path / "run", tmp_path / "new.csv")
     assert (row["fault"], row["severity"], row["channel"]) == ("outer", None, "y")
     assert not row["unfamiliar"] and "taken as 24000 Hz" in notes
 
@@ -126,28 +128,33 @@ def test_the_terminal_shows_labels_and_names_as_text(run, rig, tmp_path, capsys)
 
 def test_evaluate_scores_every_window(run, rig, tmp_path, capsys):
     data = write_rig(tmp_path, seed=1)
-    clean, notes = answer(capsys, "evaluate", run, "--data", data)
+    clean, notes = json_and_stderr(capsys, "evaluate", run, "--data", data)
     assert clean["joint"]["windows"] == 9 * 23 and clean["joint"]["accuracy"] > 0.9 and not notes
-    noisy = [answer(capsys, "evaluate", run, "--data", data, "--snr", -20)[0] for _ in range(2)]
+    noisy = [
+        json_and_stderr(capsys, "evaluate", run, "--data", data, "--snr", -20)[0] for _ in range(2)
+    ]
     assert noisy[0] == noisy[1] and noisy[0]["joint"]["accuracy"] < 0.6
-    assert "9 of these 9 recordings were used" in answer(capsys, "evaluate", run, "--data", rig)[1]
+    assert (
+        "9 of these 9 recordings were used"
+        in json_and_stderr(capsys, "evaluate", run, "--data", rig)[1]
+    )
 
 
 def test_evaluate_matches_labels_by_name(run, rig, tmp_path, capsys):
     manifest = tmp_path / "m.csv"
     rows = [f"{rig.parent}/outer0.wav,{OUTER.upper()}", f"{rig.parent}/inner0.wav,cage"]
     manifest.write_text("\n".join(["file,fault", *rows]))
-    scores, notes = answer(capsys, "evaluate", run, "--data", manifest)
+    scores, notes = json_and_stderr(capsys, "evaluate", run, "--data", manifest)
     assert list(scores) == ["fault", "joint"] and "never saw the fault cage" in notes
     assert "no severity is given" in notes
     assert 0.45 < scores["joint"]["accuracy"] <= 0.5
     manifest.write_text(f"file,fault\n{rows[1]}")
-    scores, notes = answer(capsys, "evaluate", run, "--data", manifest)
+    scores, notes = json_and_stderr(capsys, "evaluate", run, "--data", manifest)
     assert scores["fault"]["verdicts"]["missed_faults"] == {"rate": 0, "count": 0, "files": 1}
     assert "never saw the fault cage" in notes
 
 
-def test_a_report_replaces_neither_a_recording_nor_the_runs_own(run, rig):
+def test_a_report_overwrites_neither_a_recording_nor_the_training_report(run, rig):
     file = rig.parent / "outer0.wav"
     for page in (rig.parent / "inner0.wav", run / "report.html"):
         before = page.read_bytes()

@@ -1,3 +1,5 @@
+"""Resampling and filtering, and the fault frequencies of a bearing."""
+
 import numpy as np
 import pytest
 from scipy.signal import welch
@@ -11,7 +13,7 @@ from models.errors import InputError
 from tests.models.samples import RATE, recording, vibration
 
 
-def test_mixed_rates_leave_no_trace_above_the_common_band():
+def test_mixed_rates_are_low_passed_to_a_common_band():
     pair = [recording(rate=rate, size=4 * rate) for rate in (12_000, 48_000)]
     plan = plan_preprocessing(pair, 1024)
     assert (plan.sample_rate, plan.lowpass) == (12_000, 4800)
@@ -20,7 +22,7 @@ def test_mixed_rates_leave_no_trace_above_the_common_band():
         assert power[frequency > 4850].max() < 1e-9 * power[frequency < 4500].mean()
 
 
-def test_one_rate_is_left_alone():
+def test_recordings_of_one_rate_are_not_filtered():
     one = recording()
     assert plan_preprocessing([one, recording(rate=RATE + 0.01)], 1024).apply(one) is one.signal
 
@@ -42,7 +44,7 @@ def test_known_and_unknown_rates_do_not_mix():
         plan_preprocessing([recording(rate=None)], 1024, resample=6000)
 
 
-def test_a_file_shorter_than_a_window_after_resampling():
+def test_a_file_shorter_than_a_window_after_resampling_is_refused():
     with pytest.raises(InputError, match="a0: 500 samples at 12000 Hz are shorter"):
         Preprocessing(1024, RATE).apply(recording(size=2000, rate=4 * RATE))
 

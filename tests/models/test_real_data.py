@@ -1,4 +1,4 @@
-"""Public recordings, found through FASTGRAPH_DATA."""
+"""Tests on public recordings, in the folder that the variable FASTGRAPH_DATA names."""
 
 import json
 
@@ -31,7 +31,8 @@ def test_cwru_is_familiar_and_other_rigs_are_not(data_folder):
         others += [Source(source.path, channel=str(channel)) for channel in range(4)]
     signals = [plan.apply(load_recording(source)) for source in others]
     assert signals and not any(resembles(signal, "normal") for signal in signals)
-    # A fault may be any amount louder, so its shape alone decides, and a few match by chance.
+    # A fault may be louder by any amount, so only the spectrum's shape is compared, and a few
+    # signals match by chance.
     assert np.mean([resembles(x, f) for x in signals for f in ("inner", "outer", "ball")]) < 0.05
 
 
@@ -39,19 +40,8 @@ def test_cwru_is_familiar_and_other_rigs_are_not(data_folder):
     ("name", "flags", "rate"), [("gearbox", ["--channel", "a1"], None), ("mfpt", [], 48_828)]
 )
 def test_other_rigs_train(data_folder, tmp_path, name, flags, rate):
-    flags = [
-        *flags,
-        "--epochs",
-        2,
-        "--window",
-        256,
-        "--stride",
-        1024,
-        "--split",
-        "file",
-        "--out",
-        tmp_path,
-    ]
+    flags = [*flags, "--epochs", 2, "--window", 256, "--stride", 1024]
+    flags += ["--split", "file", "--out", tmp_path]
     assert command("train", "--data", data_folder / name, *flags) == 0
     record = json.loads((tmp_path / "metrics.json").read_text())
     assert record["data"]["sample_rate"] == rate

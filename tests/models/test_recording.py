@@ -27,7 +27,7 @@ def assert_reads(path, expected, rate=None, **keywords):
     assert loaded.sample_rate == rate
 
 
-def test_matlab_struct_whose_rate_is_the_shafts(tmp_path):
+def test_an_mfpt_struct_gives_the_sample_rate_and_the_shaft_speed(tmp_path):
     savemat(tmp_path / "a.mat", {"bearing": {"gs": X, "sr": 48828, "rate": 25, "load": "0"}})
     assert_reads(tmp_path / "a.mat", X, 48828)
     assert load(tmp_path / "a.mat").rpm == 1500
@@ -44,7 +44,7 @@ def test_matlab_7_3(tmp_path):
 
 
 @pytest.mark.parametrize("transpose", [False, True])
-def test_matrices_either_way_up(tmp_path, transpose):
+def test_time_runs_along_a_matrixs_longer_axis(tmp_path, transpose):
     matrix = np.stack([TIME, X, Y], axis=int(transpose))
     np.save(tmp_path / "a.npy", matrix)
     savemat(tmp_path / "a.mat", {"data": matrix})
@@ -85,7 +85,7 @@ def test_a_truncated_file_is_named(tmp_path, suffix, kept):
         (np.r_[X, np.zeros(1024), Y], "constant for 1024 samples from sample 3001"),
     ],
 )
-def test_signals_that_would_mislead(tmp_path, array, cause):
+def test_an_unusable_signal_is_refused_with_the_cause(tmp_path, array, cause):
     np.save(tmp_path / "a.npy", array)
     with pytest.raises(InputError, match=f"a.npy: .*{cause}"):
         load(tmp_path / "a.npy")
@@ -122,13 +122,13 @@ def test_a_rounded_clock_has_no_gaps(tmp_path, digits):
 
 @pytest.mark.parametrize("name", ["time", "k"])
 @pytest.mark.parametrize("jump", [5 / 8000, 3.0, -0.1])
-def test_gaps_and_restarts(tmp_path, name, jump):
+def test_a_time_column_that_jumps_or_steps_back_is_refused(tmp_path, name, jump):
     time = TIME + jump * (np.arange(X.size) >= 2000)
     with pytest.raises(InputError, match=r"gap .* at sample 2001"):
         load(table(tmp_path, **{name: time}, x=X))
 
 
-def test_an_unnamed_clock_counts_in_any_column(tmp_path):
+def test_an_unnamed_time_column_is_found_in_any_position(tmp_path):
     np.save(tmp_path / "a.npy", np.c_[X, TIME])
     assert_reads(tmp_path / "a.npy", X, 8000)
     np.save(tmp_path / "a.npy", np.c_[X, TIME + (TIME > 0.1)])

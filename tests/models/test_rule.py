@@ -15,7 +15,7 @@ from scipy.signal import lfilter
 from models.data.labels import Labels
 from models.data.preprocess import Preprocessing
 from models.data.recording import Recording
-from models.data.segment import Segment, whole
+from models.data.segment import whole
 from models.data.source import Source
 from models.data.units import conversion, to_one_unit
 from models.diagnosis import diagnose, load_model
@@ -45,25 +45,27 @@ def recorded(signal, fault="", **labels):
 
 @pytest.fixture(scope="module")
 def model():
-    """Its network is untrained: the tests say what it answers."""
+    """A model with real limits. Its network is untrained, so the tests supply its answers."""
     segments = [whole(recorded(signal_of(f, seed=seed), f)) for f in FAULTS for seed in range(3)]
     labels = Labels(("fault",), tuple((fault,) for fault in FAULTS), ("healthy",))
     return Model("mtcnn", {}, labels, PLAN, fit_resemblance(segments, PLAN, labels.healthy))
 
 
-def verdict_on(model, signal, votes):
-    """`votes` is the network's fault for all windows, or for each."""
-    votes = [votes] * (signal.size // WINDOW) if isinstance(votes, str) else votes
-    chances = 0.01 + 0.97 * np.eye(3)[[FAULTS.index(vote) for vote in votes]]
-    return judge(model, recorded(signal), probabilities=chances)
+def verdict_on(model, signal, answers):
+    """The verdict if the network gives `answers`: one fault for all windows, or one per window."""
+    answers = [answers] * (signal.size // WINDOW) if isinstance(answers, str) else answers
+    probabilities = 0.01 + 0.97 * np.eye(3)[[FAULTS.index(answer) for answer in answers]]
+    return judge(model, recorded(signal), probabilities=probabilities)
 
 
 def tone(signal, hertz, times_rms):
+    """`signal` plus a tone whose RMS is `times_rms` times the signal's."""
     wave = np.sin(2 * np.pi * hertz / RATE * np.arange(signal.size))
     return signal + np.sqrt(2) * times_rms * signal.std() * wave
 
 
 def knocked(signal, every, size):
+    """`signal` with a spike of `size` times its RMS once in `every` samples."""
     signal = signal.copy()
     signal[every // 2 :: every] += size * signal.std()
     return signal
@@ -93,7 +95,7 @@ def test_what_resembles_its_class_is_named(model, fault, windows):
         (lambda x: signal_of("ball"), "spectrum"),
     ],
 )
-def test_healthy_is_not_named_whatever_the_network_says(model, change, what):
+def test_a_changed_signal_is_unknown_even_if_the_network_says_healthy(model, change, what):
     verdict = verdict_on(model, change(signal_of("healthy")), "healthy")
     assert (verdict.fault, verdict.guess, verdict.confidence) == ("unknown", "healthy", 1 / 3)
     assert what in {change.what for change in verdict.changes}
@@ -101,8 +103,8 @@ def test_healthy_is_not_named_whatever_the_network_says(model, change, what):
 
 
 @pytest.mark.parametrize(("times_rms", "passes"), [(0.02, True), (0.2, False)])
-def test_a_slow_tone_counts_once_it_holds_some_of_the_power(times_rms, passes):
-    def ringing(seed):  # with next to nothing at low frequencies
+def test_a_low_frequency_tone_counts_only_above_a_minimum_share_of_the_power(times_rms, passes):
+    def ringing(seed):  # noise with almost no power at low frequencies
         return np.diff(noise(20 * WINDOW + 2, seed), 2)
 
     resemblance = fit_resemblance([whole(recorded(ringing(0), "ok"))], PLAN, ["ok"])
@@ -118,7 +120,7 @@ def test_a_known_fault_may_be_louder_but_not_otherwise_different(model):
 
 
 def test_a_fault_is_not_named_on_a_recording_that_looks_healthy(model):
-    """Nor is it called healthy against the network's word, if its level may be that fault's."""
+    """It is not called healthy either, because its level is within that fault's range."""
     references = model.familiarity.references
     known = references["inner"].known.copy()
     known[0, :, LEVEL] = references["healthy"].known[0, :, LEVEL]
@@ -130,7 +132,7 @@ def test_a_fault_is_not_named_on_a_recording_that_looks_healthy(model):
 
 @pytest.fixture(scope="module")
 def loud_faults(model):
-    """Its faults were recorded late, at several times the healthy level."""
+    """A model whose faults were recorded at three times their usual level."""
     segments = [
         whole(recorded(signal_of(f, 60, seed) * (1 if f == "healthy" else 3), f))
         for f in FAULTS
@@ -140,7 +142,7 @@ def loud_faults(model):
 
 
 @pytest.mark.parametrize("windows", [1, 2, 50])
-def test_a_fault_that_level_and_spectrum_rule_out_is_overruled(loud_faults, windows):
+def test_a_fault_is_overruled_if_level_and_spectrum_both_rule_it_out(loud_faults, windows):
     verdict = verdict_on(loud_faults, signal_of("healthy", windows), "inner")
     row = verdict.to_json()
     assert (row["fault"], row["guess"], row["unfamiliar"]) == ("healthy", "inner", False)
@@ -171,27 +173,27 @@ def test_with_no_healthy_class_every_class_has_the_strict_rule(model):
 
 @pytest.mark.parametrize(("before", "after"), [(14, 0), (100, 50), (0, 30)])
 @pytest.mark.parametrize(
-    ("fault", "vote", "named"), [("inner", "inner", "inner"), ("ball", "healthy", "unknown")]
+    ("fault", "answer", "named"), [("inner", "inner", "inner"), ("ball", "healthy", "unknown")]
 )
 def test_a_fault_in_part_of_a_file_is_reported_with_its_start(
-    model, before, after, fault, vote, named
+    model, before, after, fault, answer, named
 ):
     signal = signal_of("healthy", before + 4 + after)
     signal[before * WINDOW : (before + 4) * WINDOW] = signal_of(fault, 4)
-    verdict = verdict_on(model, signal, ["healthy"] * before + [vote] * 4 + ["healthy"] * after)
+    verdict = verdict_on(model, signal, ["healthy"] * before + [answer] * 4 + ["healthy"] * after)
     assert (verdict.fault, verdict.onset) == (named, pytest.approx(before * WINDOW / RATE))
 
 
-def test_one_odd_window_is_no_alarm_even_across_two(model):
+def test_a_burst_of_one_windows_length_is_no_alarm_even_if_it_spans_two(model):
     signal = signal_of("healthy")
     signal[5 * WINDOW + 999 : 6 * WINDOW + 999] = 10 * signal_of("inner", 1)
-    votes = ["healthy"] * 5 + ["inner"] * 2 + ["healthy"] * 13
-    assert verdict_on(model, signal, votes).fault == "healthy"
+    answers = ["healthy"] * 5 + ["inner"] * 2 + ["healthy"] * 13
+    assert verdict_on(model, signal, answers).fault == "healthy"
 
 
-def test_a_networks_stray_votes_need_the_signals_support(model):
-    votes = ["healthy"] * 14 + ["inner"] * 6
-    assert verdict_on(model, signal_of("healthy"), votes).fault == "healthy"
+def test_windows_that_look_healthy_raise_no_alarm_if_the_network_calls_them_faulty(model):
+    answers = ["healthy"] * 14 + ["inner"] * 6
+    assert verdict_on(model, signal_of("healthy"), answers).fault == "healthy"
 
 
 def test_the_samples_past_the_last_window_count_too(model):
@@ -201,7 +203,7 @@ def test_the_samples_past_the_last_window_count_too(model):
 
 @settings(max_examples=100)
 @given(st.lists(st.floats(0, 1.6), min_size=1, max_size=40))
-def test_the_deviation_passes_one_exactly_when_a_change_lasts(values):
+def test_the_deviation_exceeds_1_exactly_if_there_is_a_lasting_change(values):
     values = np.array(values)
     lasting = lasting_windows(values > 1)
     assert lasting.any() == (lasting_value(values) > 1) and (values[lasting] > 1).all()
@@ -221,7 +223,7 @@ def test_a_profile_follows_the_gain_and_ignores_an_offset(window, gain_db, offse
     np.testing.assert_allclose(changed, plain + gain_db * follows, atol=0.01)
 
 
-def test_limits_grow_with_what_held_out_parts_need_up_to_a_bound():
+def test_limits_grow_with_the_variation_between_parts_up_to_their_upper_bound():
     def limits(gains):
         segments = [
             whole(recorded(gain * signal_of("healthy", seed=seed), "ok", part=str(seed)))
@@ -237,10 +239,7 @@ def test_a_change_in_any_one_of_several_channels_is_found():
     def channels(seed):
         return np.stack([signal_of("healthy", seed=seed + index) for index in range(3)])
 
-    class AllChannels(Segment):
-        signal = channels(0)
-
-    segment = AllChannels(recorded(noise(), "ok"), 0, 20 * WINDOW)
+    segment = whole(recorded(channels(0), "ok"))
     resemblance, signal = fit_resemblance([segment], PLAN, ["ok"]), channels(10)
     assert resemblance.compare(profiles(signal, PLAN), "ok", True, PLAN).deviation.max() < 1
     signal[1] *= 3
@@ -265,19 +264,17 @@ def test_a_stated_gain_is_undone_and_evaluate_counts_the_same_verdicts(run, tmp_
 
     found = answer("predict", run, tmp_path)
     assert [row["fault"] for row in found] == ["unknown", HEALTHY, INNER, HEALTHY]
-    assert (found[0]["guess"], found[0]["severity"], found[0]["unfamiliar"]) == (
-        HEALTHY,
-        None,
-        True,
-    )
+    loud = found[0]
+    assert (loud["guess"], loud["severity"], loud["unfamiliar"]) == (HEALTHY, None, True)
     assert answer("predict", run, tmp_path / "loud.wav", "--scale", 0.1)[0]["fault"] == HEALTHY
     scores = answer("evaluate", run, "--data", tmp_path)["fault"]
     half = {"rate": 0.5, "count": 1, "files": 2}
     assert scores["verdicts"]["false_alarms"] == scores["verdicts"]["missed_faults"] == half
-    assert scores["false_alarms"]["rate"] < 0.1  # the network alone does not see the level
+    # The network ignores the level, so by itself it raises no false alarm.
+    assert scores["false_alarms"]["rate"] < 0.1
 
 
-def test_no_verdict_comes_from_numbers_that_are_not_finite(run, rig):
+def test_a_network_that_outputs_nan_gives_an_error_and_no_verdict(run, rig):
     model = load_model(run, "cpu")
     with torch.no_grad():
         for weights in model.network.parameters():
@@ -286,7 +283,7 @@ def test_no_verdict_comes_from_numbers_that_are_not_finite(run, rig):
         diagnose(model, rig.parent / "healthy0.wav")
 
 
-def test_units(model):
+def test_units_are_converted_or_reported_as_incompatible(model):
     assert conversion("g", "M/S²") == conversion("G", "m/s^2") == pytest.approx(9.80665)
     assert conversion("in/s", "mm/s") == 25.4 and conversion(None, "g") == conversion("V", "v") == 1
     assert conversion("V", "g") is None and conversion("mm/s", "g") is None

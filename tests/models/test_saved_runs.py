@@ -1,9 +1,9 @@
-"""Runs written by each format version must give the same answers for ever.
+"""Runs saved in every format version must keep giving the same answers.
 
-`saved_runs/v1` has the header and tensor shapes of runs of format 1; those named `-added` have the
-default recipe's additions. Their weights are drawn here. `saved_runs/v2` has whole files, trained
-on simulated data. The answers are those that each version's own code gave. Add a folder for a new
-version; never change an old one.
+`saved_runs/v1` holds the headers and tensor shapes of format 1 runs, and `write_run` fills them
+with seeded random weights. Those named `-added` include the default recipe's additions.
+`saved_runs/v2` holds complete files, trained on simulated data. The expected answers were computed
+by the code of each version. For a new version add a folder; never change an existing one.
 """
 
 import json
@@ -27,7 +27,10 @@ RECORDING = SAVED / "v1/inner.wav"
 
 
 def write_run(folder, network, path):
-    """Without the project's own writer, and from a generator whose stream numpy never changes."""
+    """Write a format 1 run without the project's own writer.
+
+    The weights come from `RandomState`, whose output NumPy guarantees never to change.
+    """
     saved = json.loads((folder / f"{network}.json").read_text())
     expected = json.loads((folder / "expected.json").read_text())
     known = expected[network].get("profile", expected["profile"])
@@ -70,7 +73,8 @@ def test_a_run_of_format_1_answers_as_it_did(network, tmp_path):
     np.testing.assert_allclose(
         profile, expected[network].get("profile", expected["profile"]), atol=1e-2
     )
-    save_model(model, tmp_path)  # now in today's format
+    # Saving converts it to the current format, which must not change its answers.
+    save_model(model, tmp_path)
     assert diagnose(load_model(tmp_path, "cpu"), RECORDING).to_json() == verdict.to_json()
 
 
@@ -87,7 +91,7 @@ def test_a_run_of_format_2_answers_as_it_did(name):
     np.testing.assert_allclose(profile, expected["profile"], atol=1e-2)
 
 
-def test_format_1_applies_as_much_of_the_rule_as_it_stored(saved_model, tmp_path):
+def test_format_1_finds_a_louder_recording_and_a_late_change(saved_model, tmp_path):
     """This network calls the recording healthy, and its run stored that recording's profile."""
     model, (rate, signal) = load_model(saved_model, "cpu"), wavfile.read(RECORDING)
     late = np.concatenate([signal] * 7 + [10 * np.float32(signal)] * 3)
@@ -105,7 +109,7 @@ def test_format_1_applies_as_much_of_the_rule_as_it_stored(saved_model, tmp_path
     ("version", "filling"), [(2, "zeros"), (2, "random"), (1, "ones"), (1, "random")]
 )
 def test_overwritten_weights_are_refused(saved_model, tmp_path, version, filling):
-    """Format 1 has no checksum, so there zeros cannot be told from weights."""
+    """Zeros are not tried on format 1: it has no checksum, and zeros are valid weights."""
     content = bytearray(
         (saved_model if version == 1 else SAVED / "v2/mtagcn.safetensors").read_bytes()
     )
@@ -132,7 +136,9 @@ def test_a_changed_header_is_refused(tmp_path):
         ({"network": {"name": "chebyat", "settings": {"later": 1}}}, "newer release"),
     ],
 )
-def test_a_newer_run_is_refused_by_name(saved_model, tmp_path, change, message):
+def test_a_run_from_a_newer_release_is_refused_with_the_reason(
+    saved_model, tmp_path, change, message
+):
     header, tensors = read_tensors(saved_model)
     metadata = {"fastgraph": json.dumps(header | {"format_version": 1} | change)}
     save_file(tensors, tmp_path / saved_model.name, metadata)
@@ -140,7 +146,7 @@ def test_a_newer_run_is_refused_by_name(saved_model, tmp_path, change, message):
         load_model(tmp_path)
 
 
-def test_what_is_not_a_run(saved_model, tmp_path):
+def test_files_that_are_not_runs_are_refused(saved_model, tmp_path):
     with pytest.raises(InputError, match="not a trained run"):
         load_model(tmp_path)
     torch.save({"weight": torch.ones(3)}, tmp_path / "pickled.pt")

@@ -1,3 +1,5 @@
+"""Splitting recordings into training, validation and test data, and refusing leaks."""
+
 from collections import defaultdict
 from dataclasses import replace
 from itertools import pairwise, product
@@ -16,6 +18,7 @@ WINDOW = 100
 
 
 def rig(conditions=4, parts=3, size=1234):
+    """One recording for each combination of two faults, the conditions and the parts."""
     cells = product("ab", range(conditions), range(parts))
     return [
         recording(fault, size, seed, condition=f"{condition} hp", part=f"{fault}{part}")
@@ -58,7 +61,7 @@ def test_each_sample_is_used_once(kind, conditions, parts, size, context, seed):
         assert not values(result.test, field) & values(result.train + result.validation, field)
 
 
-def test_time_tests_on_the_end():
+def test_a_time_split_tests_on_the_end_of_each_recording():
     result = split(rig(size=1050), None)
     assert result.kind == "time"
     spans = [(part[0].start, part[0].stop) for part in result.parts.values()]
@@ -74,7 +77,7 @@ def test_short_recordings_are_held_out_whole_by_default():
 
 
 @pytest.mark.parametrize("kind", ["file", "random"])
-def test_the_seed_decides(kind):
+def test_the_seed_determines_the_split(kind):
     def tested(seed):
         return [(s.recording.name, s.start) for s in split(rig(), kind, seed=seed).test]
 
@@ -105,7 +108,7 @@ def test_a_test_class_that_training_lacks_is_named_and_left_out():
     assert result.notes == ["the class c has no training data, so these are left out: c0"]
 
 
-def test_holding_out_a_size_scores_the_fault_alone():
+def test_holding_out_a_whole_severity_scores_the_fault_alone():
     sized = [recording(f, seed=n, severity=str(n), part=str(n)) for f in "ab" for n in range(3)]
     result = split([*sized, recording("ok", part="ok")], "part", test_on=["1"])
     assert not result.scores_severity
@@ -130,12 +133,13 @@ def test_severity_is_kept_where_each_has_several_parts():
         ([recording("a"), recording("b")], "file", [], "leaves no test data"),
     ],
 )
-def test_impossible_splits(recordings, kind, test_on, cause):
+def test_an_impossible_split_is_refused_with_the_cause(recordings, kind, test_on, cause):
     with pytest.raises(InputError, match=cause):
         split(recordings, kind, test_on=test_on)
 
 
 def with_copy(cut=slice(None), **labels):
+    """A rig's recordings, plus a copy of the samples `cut` of the first one under another name."""
     recordings = rig(size=8000)
     source = replace(recordings[0].source, **{"path": recording(name="copy").source.path} | labels)
     return [*recordings, replace(recordings[0], source=source, signal=recordings[0].signal[cut])]
@@ -194,7 +198,7 @@ def test_a_fold_validates_on_the_next_stretch():
 
 
 @pytest.mark.parametrize("twin", ["copy", "channel"])
-def test_folds_deal_copies_and_channels_alike(twin):
+def test_copies_and_channels_of_one_file_go_to_the_same_folds(twin):
     recordings = rig(size=2 * WINDOW)
     first = recordings[0]
     recordings.insert(2, recording("a", 2 * WINDOW, 99, name=first.name))
@@ -220,7 +224,7 @@ def test_the_default_is_by_file_only_where_most_of_a_class_is_short(sizes, kind)
     assert split(rig() + others, None).kind == kind
 
 
-def test_a_random_split_deals_a_fifth_of_the_whole_graphs_to_each_side():
+def test_a_random_split_gives_a_fifth_of_the_blocks_each_to_validation_and_test():
     result = split([recording("a", 100 * WINDOW), recording("b", 2 * WINDOW)], "random", context=10)
     sizes = [sorted(s.signal.size // WINDOW for s in part) for part in result.parts.values()]
     assert sizes == [[1, 1, *[10] * 6], [10, 10], [10, 10]]
@@ -231,18 +235,18 @@ def test_only_the_last_condition_is_tested_by_default():
 
 
 @pytest.mark.parametrize(("parts", "size", "whole"), [(3, 5, False), (4, 5, True), (3, 4, True)])
-def test_a_part_is_spared_if_two_are_left_or_it_is_too_short_to_cut(parts, size, whole):
+def test_validation_gets_a_whole_part_if_two_remain_or_it_is_too_short_to_cut(parts, size, whole):
     result = split(rig(1, parts, size * WINDOW), "part")
     assert values(result.validation, "part").isdisjoint(values(result.train, "part")) == whole
 
 
-def test_an_end_condition_is_not_spared_even_if_no_other_can_be():
+def test_validation_never_gets_the_lowest_or_highest_condition():
     rare = [recording("c", seed=n, condition=f"{n} hp") for n in (1, 2, 3)]
     result = split(rig(conditions=6) + rare, "condition")
     assert result.test_on == ["5 hp"] and len(values(result.train, "condition")) == 5
 
 
-def test_single_windows_are_validated_on_at_the_middle_condition():
+def test_with_one_window_per_file_validation_uses_the_middle_condition():
     result = split(rig(size=WINDOW), "condition")
     assert values(result.validation, "condition") == {"1 hp"}
 
@@ -252,12 +256,12 @@ def test_a_single_window_is_never_cut():
     assert [s.signal.size for s in result.train if s.recording.name == "c0"] == [WINDOW + 50]
 
 
-def test_a_size_is_held_out_by_default_where_each_is_one_part():
+def test_a_severity_is_held_out_by_default_if_each_is_one_part():
     sized = [recording(f, seed=n, severity=str(n), part=str(n)) for f in "ab" for n in range(3)]
     assert split(sized, "part").test_on == ["2"]
 
 
-def test_an_unseen_fault_does_not_cost_the_severity_task():
+def test_severity_is_still_scored_if_the_test_has_an_unseen_fault():
     graded = [
         recording(f, seed=n, severity=str(n // 2), part=f"{f}{n}") for f in "ab" for n in range(4)
     ]

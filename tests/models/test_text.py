@@ -137,13 +137,13 @@ def test_a_garbled_first_sample_is_named(tmp_path, cell, header, row):
         load(tmp_path / "a.csv", channel="x")
 
 
-def test_a_tagged_row_without_its_value_is_a_missing_sample(tmp_path):
+def test_a_row_with_a_text_label_but_no_value_is_a_missing_sample(tmp_path):
     (tmp_path / "a.csv").write_text("\n".join(["tag,x", *(f"pump,{a}" for a in ["", *SIGNAL])]))
     with pytest.raises(InputError, match=r"1 missing.* sample 1$"):
         load(tmp_path / "a.csv")
 
 
-def test_a_word_among_measurements_is_a_sample_only_under_the_header(tmp_path):
+def test_a_line_with_a_word_is_a_bad_sample_below_a_header_and_otherwise_a_title(tmp_path):
     rows = "\n".join(["gain,0.125", *(f"{a},{a}" for a in SIGNAL)])
     (tmp_path / "a.csv").write_text(f"x,y\n{rows}")
     with pytest.raises(InputError, match="row 1 of column x is 'gain'"):
@@ -163,7 +163,7 @@ def test_a_heading_that_could_be_a_sample_is_noted(tmp_path, top, noted):
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
-def test_blank_lines_in_a_lone_column_are_noted_and_many_are_a_gap(tmp_path, newline):
+def test_blank_lines_in_a_single_column_are_noted_and_many_are_a_gap(tmp_path, newline):
     def save(blanks):
         cells = ["x", *SIGNAL[:100], "\t", *[""] * (blanks - 1), *SIGNAL[100:], "", ""]
         (tmp_path / "a.csv").write_bytes(newline.join(map(str, cells)).encode())
@@ -197,7 +197,7 @@ def test_a_channel_that_stops_early_is_not_swapped_for_another(tmp_path):
 
 
 @pytest.mark.parametrize("header", ["# time x y", "Time (s) x [g] y [g]", "Time in s x y"])
-def test_names_separated_by_spaces_never_slip_a_column(tmp_path, header):
+def test_names_separated_by_spaces_are_never_given_to_the_wrong_column(tmp_path, header):
     values = np.c_[np.arange(SIGNAL.size) / 5000, SIGNAL, -SIGNAL]
     np.savetxt(tmp_path / "a.txt", values, header=header, comments="")
     if " in " in header:
@@ -232,7 +232,7 @@ def test_missing_samples_are_not_taken_for_blank_rows(tmp_path, width, lost):
         (b"0.5," * 20_000, "one sample per row"),
     ],
 )
-def test_files_that_are_no_table(tmp_path, content, cause):
+def test_a_file_that_is_not_a_table_is_refused(tmp_path, content, cause):
     (tmp_path / "a.csv").write_bytes(content)
     with pytest.raises(InputError, match=cause):
         load(tmp_path / "a.csv")

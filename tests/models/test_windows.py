@@ -24,11 +24,11 @@ def sources(*pairs):
 
 
 def ramps(sizes):
-    """Each sample tells its signal and its position."""
+    """Signals in which a sample's value is 10,000 times its signal's index plus its position."""
     return [np.arange(size, dtype=np.float32) + 10_000 * i for i, size in enumerate(sizes)]
 
 
-def test_a_blank_severity_is_none_or_unknown():
+def test_a_blank_severity_is_none_unless_the_fault_has_severities():
     rows = sources(("Normal", ""), ("inner", "10"), ("inner", "9"), ("inner", ""))
     labels = learn_labels(rows, TASKS)
     assert labels.classes == (("Normal", "none"), ("inner", "9"), ("inner", "10"))
@@ -86,7 +86,7 @@ def test_classes_are_balanced_and_paths_have_every_length():
 
 
 @pytest.mark.parametrize("context", [1, 10])
-def test_a_fixed_data_set_overlaps_only_where_a_class_is_short(context):
+def test_a_fixed_set_of_windows_overlaps_only_if_a_class_has_too_little_data(context):
     sampler = Sampler(ramps([8000, 1600, 400]), np.array([[0], [0], [1]]), 16, 16)
     sampler.keep(100, context)
     batch = sampler.draw(6000, context, False, np.random.default_rng(0))
@@ -125,7 +125,7 @@ def test_noise_has_the_stated_ratio_and_band(band):
     assert (spectrum[420:].mean() < 1e-4 * spectrum.mean()) == (band == 0.4)
 
 
-def test_a_paths_windows_share_their_equaliser():
+def test_augmentation_filters_all_windows_of_a_path_alike():
     windows = np.tile(np.float32(np.sin(np.arange(128.0) ** 2)), (4, 1))
     batch = Batch(windows, np.array([3, 1]), np.zeros(4, int))
     out = Augmentation(noisy_share=0)(batch, 0.5, np.random.default_rng(0))

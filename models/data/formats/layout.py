@@ -79,6 +79,11 @@ def split(line: str, separator: str) -> Row:
     return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
 
 
+def first_filled(kinds: str) -> int:
+    """The index of the first data column. Oscilloscopes keep those to its left for settings."""
+    return len(kinds) - len(kinds.lstrip())
+
+
 def _trimmed(row: Row) -> Row:
     """The cells with their spacing normalised, and without empty cells at the end."""
     cells = [" ".join(cell.split()) for cell in row]
@@ -139,8 +144,7 @@ def _first_sample(lines: list[str], separator: str, decimal: str, example: Row, 
     The rest of that line may be damaged. It must still count as data, so that the damage is
     reported and not skipped as a title.
     """
-    # Oscilloscopes leave columns empty on the left, apart from a few settings.
-    first_column = len(kinds) - len(kinds.lstrip())
+    leftmost = first_filled(kinds)
 
     def is_sample(row: Row) -> bool:
         found = _kinds(row, decimal)
@@ -150,20 +154,20 @@ def _first_sample(lines: list[str], separator: str, decimal: str, example: Row, 
         if counts_up and (len(numbers) > 3 or (numbers and fractions and len(row) > 1)):
             return False  # a header that numbers the columns: 0, 1, 2, ...
         is_single_integer = len(_trimmed(row)) == 1 < len(kinds) and row[0].isdecimal()
-        if len(row) <= first_column or is_single_integer or (first_column == 1 and row[0].strip()):
+        if len(row) <= leftmost or is_single_integer or (leftmost == 1 and row[0].strip()):
             return False
         if (
-            found[first_column] in ("d " if kinds[first_column] == "d" else "n ")
-            and "n" in found[first_column:]
+            found[leftmost] in ("d " if kinds[leftmost] == "d" else "n ")
+            and "n" in found[leftmost:]
         ):
             return True
         cell_shape, example_shape = (
-            re.sub(r"\d+", "0", "".join(r[first_column:][:1])) for r in (row, example)
+            re.sub(r"\d+", "0", "".join(r[leftmost:][:1])) for r in (row, example)
         )
         odd = [cell for cell, a, b in zip(row, found, kinds, strict=False) if a != b]
         damaged = len(found.rstrip()) == len(kinds) and all(map(is_damaged_number, odd))
         # Or it starts with the same tag, or the same form of timestamp.
-        return damaged or (kinds[first_column] != "n" and cell_shape == example_shape)
+        return damaged or (kinds[leftmost] != "n" and cell_shape == example_shape)
 
     first = next((i for i, line in enumerate(lines) if is_sample(split(line, separator))), 0)
     # A line such as `gain,0.125` just above the data is normally a setting. But if a header lies

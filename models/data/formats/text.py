@@ -13,7 +13,7 @@ import pandas as pd
 from models.data.flags import ReadingFlags
 from models.data.formats.cells import column_of, is_damaged_number, kind_of
 from models.data.formats.contents import MAX_COLUMNS, Column, Contents, too_many_columns
-from models.data.formats.layout import Layout, find_layout, split
+from models.data.formats.layout import Layout, find_layout, first_filled, split
 from models.data.formats.names import SIGNAL, plain_name
 from models.data.formats.rows import label_column
 from models.data.formats.settings import read_settings
@@ -21,7 +21,7 @@ from models.data.sizes import MAX_WINDOW, MIN_WINDOW
 from models.errors import InputError
 
 HEAD_LINES, HEAD_CHARS = 1000, 2**21
-MAX_EMPTY_RUN = 8  # more empty rows in a row than this are lost samples, and not blank lines
+MAX_EMPTY_RUN = 8  # more consecutive empty rows than this are lost samples
 _MARGIN_LINES = 40  # how many lines are searched for settings next to the data, or for a footer
 _ISO = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[.\d]*(Z|[+-][\d:]+)?")
 
@@ -68,9 +68,9 @@ def read_table(file: TextIO, flags: ReadingFlags, path: Path | None = None) -> C
         start = _columns(parse(nrows=50), layout, flags)
         if flags.rows or not label_column(start, flags):
             raise InputError(too_many_columns(width))
-    try:  # a lone column is no clock, so it can go straight to the signal's precision
+    try:  # a single column is not a clock, so float32 is precise enough, and faster to parse
         frame = parse(dtype=np.float32 if layout.fields == 1 else None)
-    except ValueError:  # some cell is no number, and is named below
+    except ValueError:  # some cell is not a number; `column_of` will report which
         frame = parse()
     # In a file with one column, pandas writes NaN as "". That would be read as a blank line.
     frame, notes = _samples_only(frame, layout, blanks_are_missing='""' in data)
@@ -119,14 +119,14 @@ def _samples_only(
 
     A row of separators alone is empty too: that is how a spreadsheet saves a blank row.
     """
-    notes, lead = [], len(layout.kinds) - len(layout.kinds.lstrip())
-    if frame[lead].dtype.kind not in "iufM" and layout.kinds[lead] != "t":
-        frame[lead] = frame[lead].mask(frame[lead].astype(str).str.isspace())
-        for row, cell in frame[lead].iloc[-_MARGIN_LINES:].dropna().astype(str)[::-1].items():
+    notes, leftmost = [], first_filled(layout.kinds)
+    if frame[leftmost].dtype.kind not in "iufM" and layout.kinds[leftmost] != "t":
+        frame[leftmost] = frame[leftmost].mask(frame[leftmost].astype(str).str.isspace())
+        for row, cell in frame[leftmost].iloc[-_MARGIN_LINES:].dropna().astype(str)[::-1].items():
             if kind_of(cell, layout.decimal) != "t" or is_damaged_number(cell):
                 break
             frame, notes = frame.iloc[:row], [f"skipped the last lines, from {cell[:40]!r} on"]
-    if not frame[lead].hasnans:
+    if not frame[leftmost].hasnans:
         return frame, notes
     filled = np.flatnonzero(frame.notna().any(axis=1))
     runs = np.diff(filled) - 1
@@ -166,10 +166,10 @@ def _columns(frame: pd.DataFrame, layout: Layout, flags: ReadingFlags) -> list[C
 
 def _settings_beside(data: list[str], layout: Layout) -> dict[str, float]:
     """The settings that oscilloscopes write left of the first samples, or right of the header."""
-    width, lead = len(layout.kinds), len(layout.kinds) - len(layout.kinds.lstrip())
+    width, leftmost = len(layout.kinds), first_filled(layout.kinds)
     pairs = [list(pair) for pair in zip(layout.names, layout.units, strict=False)][width:]
     for line in data[:_MARGIN_LINES]:
         if re.search(r"[^\W\d]{2}", line[:200]):
             cells = split(line, layout.separator)
-            pairs += [cells[:lead], cells[width:]]
+            pairs += [cells[:leftmost], cells[width:]]
     return read_settings("\t".join(pair) for pair in pairs)
