@@ -65,6 +65,51 @@ struct EdgeDotArgs {
   void* out;           // [capacity, heads] accumulator
 };
 
+// The scale that normalises a weighted graph symmetrically:
+//   degree[i] = Σ weight[e] + added[i]
+//   scale[i]  = |degree[i]|^-½, or 0 where the degree is 0
+struct DegreeScaleArgs {
+  Dtype dtype;  // F32 or F64, for all arrays
+  Csr csr;
+  bool skip_loops;
+  bool absolute;         // sum |weight[e]| instead
+  const void* weight;    // [capacity]
+  const void* added;     // ? [rows]
+  void *degree, *scale;  // [rows]
+};
+
+// The gradient of those weights, which is 0 in dead slots, skipped loops and rows of degree 0:
+//   grad_weight[e] = -½ grad[i] scale[i]³ sign(degree[i]), negated if `absolute` and weight[e] < 0
+// The factors are applied one at a time, because scale³ alone overflows for a tiny degree.
+struct DegreeScaleBackwardArgs {
+  Dtype dtype;  // F32 or F64, for all arrays
+  Csr csr;
+  bool skip_loops, absolute;
+  const void* weight;                 // [capacity]
+  const void *degree, *scale, *grad;  // [rows]
+  void* grad_weight;                  // [capacity]
+};
+
+// The gradients of the factors of a matrix with entries row_scale[i] weight[e, h] col_scale[j],
+// from the gradient g = once[e, h] + 2 twice[e, h] of those entries:
+//   grad_weight[e, h] = g row_scale[i] col_scale[j], and 0 in dead slots and skipped loops
+//   weighted[e]       = Σₕ g weight[e, h], and 0 in skipped loops; dead slots are not written
+//   grad_row_scale[i] = Σ weighted[e] col_scale[j]
+// A null factor is one. A step on the transposed CSR turns `weighted` into col_scale's gradient.
+struct FactorGradientsArgs {
+  Dtype dtype;  // F32 or F64, for all arrays
+  Csr csr;
+  int64_t heads;
+  bool skip_loops;
+  const void* once;            // [capacity, heads]
+  const void *twice, *weight;  // ? [capacity, heads]
+  const void* row_scale;       // ? [rows]
+  const void* col_scale;       // ? [cols]
+  void* grad_weight;           // ? [capacity, heads]
+  void* weighted;              // ? [capacity]
+  void* grad_row_scale;        // [rows]
+};
+
 // out[i] = max weight[e] x[j], feature by feature: NaN if any is, and 0 for an empty row.
 // ties[i] counts the edges that reach out[i], and is at least 1.
 // Weights need features of the accumulator type, so that out[i] is exactly one of the products.

@@ -76,8 +76,62 @@ inline Activation activation_at(const Checker& c, int index) {
   return Activation(index);
 }
 
+// The kernels on edge weights and node scales. All their arrays are float32, or float64 on a CPU.
+template <class Backend>
+void bind_scales(pybind11::class_<Backend>& kernels) {
+  kernels.def("degree_scale", [](Backend& self, A ptr, A col, A edge, bool skip_loops,
+                                 bool absolute, A weight, A added, A degree, A scale) {
+    const EdgeChecker c(self, "degree_scale", weight);
+    const Csr csr = c.pattern(ptr, col, edge, 0);
+    const Dtype t = c.sums;
+    self.run(
+        DegreeScaleArgs{t, csr, skip_loops, absolute, c.dense(weight, "weight", t, {csr.capacity}),
+                        c.optional(added, "added", t, {csr.rows}),
+                        c.output(degree, "degree", t, {csr.rows}),
+                        c.output(scale, "scale", t, {csr.rows})},
+        c.device);
+  });
+
+  kernels.def("degree_scale_backward", [](Backend& self, A ptr, A col, A edge, bool skip_loops,
+                                          bool absolute, A weight, A degree, A scale, A grad,
+                                          A grad_weight) {
+    const EdgeChecker c(self, "degree_scale_backward", weight);
+    const Csr csr = c.pattern(ptr, col, edge, 0);
+    const Dtype t = c.sums;
+    self.run(DegreeScaleBackwardArgs{t, csr, skip_loops, absolute,
+                                     c.dense(weight, "weight", t, {csr.capacity}),
+                                     c.dense(degree, "degree", t, {csr.rows}),
+                                     c.dense(scale, "scale", t, {csr.rows}),
+                                     c.dense(grad, "grad", t, {csr.rows}),
+                                     c.output(grad_weight, "grad_weight", t, {csr.capacity})},
+             c.device);
+  });
+
+  // Arrays with a value for each edge and head are [capacity, heads], even for one head.
+  kernels.def("factor_gradients", [](Backend& self, A ptr, A col, A edge, bool skip_loops, A once,
+                                     A twice, A weight, A row_scale, A col_scale, A grad_weight,
+                                     A weighted, A grad_row_scale) {
+    const EdgeChecker c(self, "factor_gradients", once);
+    const Csr csr = c.pattern(ptr, col, edge, col_scale.shape[0]);
+    const Dtype t = c.sums;
+    const int64_t edges = csr.capacity, heads = c.width;
+    ask_for_huge_pages(grad_weight), ask_for_huge_pages(weighted);
+    self.run(
+        FactorGradientsArgs{t, csr, heads, skip_loops, c.dense(once, "once", t, {edges, heads}),
+                            c.optional(twice, "twice", t, {edges, heads}),
+                            c.optional(weight, "weight", t, {edges, heads}),
+                            c.optional(row_scale, "row_scale", t, {csr.rows}),
+                            c.optional(col_scale, "col_scale", t, {csr.cols}),
+                            c.optional(grad_weight, "grad_weight", t, {edges, heads}),
+                            c.optional(weighted, "weighted", t, {edges}),
+                            c.output(grad_row_scale, "grad_row_scale", t, {csr.rows})},
+        c.device);
+  });
+}
+
 template <class Backend>
 void bind_aggregate(pybind11::class_<Backend>& kernels) {
+  bind_scales(kernels);
   kernels.def("step", [](Backend& self, A ptr, A col, A edge, A weight, A row_scale, A col_scale,
                          A diagonal, bool skip_loops, A x, double alpha, A plus, A minus, A center,
                          A out) {

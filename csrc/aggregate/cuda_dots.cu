@@ -11,6 +11,7 @@ enum class Extra { None, Edge, Winners };
 template <class T, int V, Extra kExtra>
 struct Dots : Stateless {
   static constexpr int kResident = (V == 8 ? 6 : 8) - (kExtra == Extra::None ? 0 : 2);
+  static constexpr bool kZeroesDeadSlots = true;
   struct Args : DotArgs {
     int lane_bits;  // log2 of the lanes of a head
   };
@@ -62,7 +63,8 @@ struct Dots : Stateless {
 #pragma unroll
     for (int u = 0; u < kBatch; ++u)
       if (edges[u].live && lane == 0 && head < a.heads)
-        a.out[int64_t(edges[u].id) * a.heads + head] = sum[u];
+        a.out[int64_t(edges[u].id) * a.heads + head] =
+            a.zero_loops && edges[u].other == unsigned(row) ? 0 : sum[u];
   }
 };
 
@@ -72,7 +74,8 @@ void edge_dots(const Edges& edges, const DotArgs& a, const Context& context) {
   with_format(a.dtype, a.width, {a.own, a.other, a.edge, a.best}, {a.att}, [&](auto format) {
     using F = decltype(format);
     const int lane_bits = std::min(ceil_log2(a.width / F::kPack), 5);
-    const Walk walk(edges, int64_t(a.heads) << lane_bits);
+    Walk walk(edges, int64_t(a.heads) << lane_bits);
+    if (a.zero_dead_slots) walk.dead_slots = {a.out, Dtype::F32, a.heads};
     if constexpr (std::is_same_v<typename F::Type, float>)
       if (a.best)
         return run_walk<Dots<float, F::kPack, Extra::Winners>>(walk, {a, lane_bits}, context);
@@ -83,12 +86,12 @@ void edge_dots(const Edges& edges, const DotArgs& a, const Context& context) {
 }
 
 void run(const EdgeDotArgs& a, const Context& context) {
-  context.zero(a.out, a.csr.capacity * a.heads);
-  if (a.width == 0) return;
+  if (a.width == 0) return context.zero(a.out, a.csr.capacity * a.heads);
   const int heads = row_width(a.heads), width = row_width(a.width) / heads;
   DotArgs args{a.dtype, heads, width, a.a, a.b, static_cast<float*>(a.out)};
   args.weight = a.weight, args.best = a.best;
-  edge_dots({a.csr, a.skip_loops}, args, context);
+  args.zero_dead_slots = true, args.zero_loops = a.skip_loops;
+  edge_dots({a.csr}, args, context);
 }
 
 }  // namespace fg::cuda

@@ -9,6 +9,7 @@ template <class T, int V>
 struct EdgeAdd : Stateless {
   using Args = EdgeAddArgs;
   static constexpr int kResident = 6;
+  static constexpr bool kZeroesDeadSlots = true;
   const Args& a;
   const Column<V> at;
   const Strided<T, V> others, per_edge;
@@ -127,36 +128,15 @@ struct Activate : Summed<2 * V> {
   }
 };
 
-struct DeadSlots {
-  Csr csr;
-  uint16_t* array;  // [capacity, width]
-  int64_t width;
-};
-
-// A warp takes 32 slots, and writes the row of each dead one with all its lanes.
-__global__ void zero_dead_slots_kernel(const DeadSlots a) {
-  const int64_t first = warp_index() * kWarp, live = __ldg(a.csr.ptr + a.csr.rows);
-  for (int64_t p = first < live ? live : first; p < first + kWarp && p < a.csr.capacity; ++p)
-    for (int64_t f = lane_index(); f < a.width; f += kWarp)
-      a.array[a.csr.edge[p] * a.width + f] = 0;
-}
-
-void zero_dead_slots(const Csr& csr, void* array, Dtype dtype, int64_t width,
-                     const Context& context) {
-  const DeadSlots slots{csr, static_cast<uint16_t*>(array),
-                        dtype == Dtype::F32 ? 2 * width : width};
-  context.launch(zero_dead_slots_kernel, ceil_div(csr.capacity, kThreads), slots);
-}
-
 }  // namespace
 
 void run(const EdgeAddArgs& a, const Context& context) {
-  if (a.padded) zero_dead_slots(a.csr, a.out, a.dtype, a.width, context);
   with_format(a.dtype, row_width(a.width), {a.own, a.other, a.per_edge, a.best, a.out}, {},
               [&](auto format) {
                 using F = decltype(format);
-                run_walk<EdgeAdd<typename F::Type, F::kPack>>(Walk({a.csr}, a.width / F::kPack), a,
-                                                              context);
+                Walk walk({a.csr}, a.width / F::kPack);
+                if (a.padded) walk.dead_slots = {a.out, a.dtype, a.width};
+                run_walk<EdgeAdd<typename F::Type, F::kPack>>(walk, a, context);
               });
 }
 

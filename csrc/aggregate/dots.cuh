@@ -5,7 +5,6 @@
 namespace fg::cuda {
 
 // out[e, h] = <own[i, h], other[j, h]>, or with `att`, <att[h], leaky(own[i, h] + other[j, h])>.
-// Only the edges that are walked are written.
 struct DotArgs {
   Dtype dtype;
   int heads, width;
@@ -15,6 +14,8 @@ struct DotArgs {
   float slope = 0;
   const void* edge = nullptr;  // ? [slots, heads, width]: edge[e, h] is added to other[j, h]
   const void *weight = nullptr, *best = nullptr;  // as in EdgeDotArgs
+  bool zero_dead_slots = false;  // otherwise only the edges that are visited are written
+  bool zero_loops = false;       // write 0 for the edges with j == i
 };
 
 FG_DEVICE float leaky(float z, float slope) { return z > 0 ? z : slope * z; }

@@ -38,6 +38,9 @@ struct Interrupt {
   void run(const UnitRowsBackwardArgs&);         \
   void run(const StepArgs&);                     \
   void run(const EdgeDotArgs&);                  \
+  void run(const DegreeScaleArgs&);              \
+  void run(const DegreeScaleBackwardArgs&);      \
+  void run(const FactorGradientsArgs&);          \
   void run(const RowMaxArgs&);                   \
   void run(const RowMaxBackwardArgs&);           \
   void run(const RecurrenceArgs&);               \

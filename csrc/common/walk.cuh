@@ -42,7 +42,8 @@ using Batch = Edge[kBatch];
 struct Stateless {
   static constexpr int kState = 0;
   static constexpr size_t kBlockShared = 0;
-  static constexpr int kResident = 8;  // blocks on an SM: 64 registers a thread
+  static constexpr bool kZeroesDeadSlots = false;  // whether it may be given `Walk::dead_slots`
+  static constexpr int kResident = 8;              // blocks on an SM: 64 registers a thread
 };
 
 template <int N>
@@ -62,6 +63,30 @@ struct Edges {
   int added_loops = 0;      // each row below this gains the loop with id capacity + row
 };
 
+// An output with a row for each edge. No row of the CSR owns the dead slots, so extra blocks at the
+// end of the grid write zeros there.
+struct DeadSlots {
+  uint16_t* array = nullptr;  // [capacity, width]
+  int64_t width = 0;          // in units of 16 bits
+
+  DeadSlots() = default;
+  DeadSlots(void* output, Dtype dtype, int64_t features)
+      : array(static_cast<uint16_t*>(output)),
+        width(dtype == Dtype::F32 ? 2 * features : features) {}
+
+  // A warp takes 32 slots. Each lane writes one narrow row, or all lanes share each wide row.
+  FG_DEVICE void zero(const Csr& csr, int64_t block) const {
+    const int64_t first = block * kThreads + threadIdx.x / kWarp * kWarp;
+    const int64_t live = __ldg(csr.ptr + csr.rows);
+    const int64_t end = first + kWarp < csr.capacity ? first + kWarp : csr.capacity;
+    const bool wide = width >= kWarp;
+    for (int64_t p = (first < live ? live : first) + (wide ? 0 : lane_index()); p < end;
+         p += wide ? 1 : kWarp)
+      for (int64_t f = wide ? lane_index() : 0; f < width; f += wide ? kWarp : 1)
+        array[csr.edge[p] * width + f] = 0;
+  }
+};
+
 // How a walk is laid over the grid. It follows from sizes alone.
 struct Walk : Edges {
   int column_bits, team_bits, piece_bits;  // log2 of column lanes, a team's lanes, a piece's slots
@@ -70,6 +95,7 @@ struct Walk : Edges {
   bool merging = false;
   int32_t* hub = nullptr;    // [pieces]: the row of which this is the first piece, or -1
   float* partial = nullptr;  // [tiles, pieces, kState, column lanes]
+  DeadSlots dead_slots;
 
   Walk(const Edges& edges, int64_t columns) : Edges(edges) {
     column_bits = team_bits = std::min(ceil_log2(columns), 5);
@@ -79,7 +105,7 @@ struct Walk : Edges {
     while (team_bits < 5 && (2 * kBatch << (team_bits - column_bits)) <= degree) ++team_bits;
     // A lane walks at most 128 edges, or up to 512 where there is the work to hide that.
     const int work_bits = ceil_log2(csr.capacity) + ceil_log2(columns);
-    piece_bits = std::max(6, 5 + team_bits - column_bits) + (work_bits > 26) + (work_bits > 28);
+    piece_bits = 6 + team_bits - column_bits + (work_bits > 26) + (work_bits > 28);
     const int64_t longest = csr.longest_row ? csr.longest_row : csr.capacity;
     pieces = longest >> piece_bits < 2 ? 0 : int(ceil_div(csr.capacity, 1 << piece_bits));
     piece_blocks = unsigned(ceil_div(pieces, kThreads >> team_bits));
@@ -113,7 +139,7 @@ struct Walk : Edges {
   FG_DEVICE Span short_row(unsigned row) const {
     if (row >= csr.rows) return {};
     const Span span = slots_of(row);
-    return pieces_in(span) < 2 ? span : Span{};
+    return pieces == 0 || pieces_in(span) < 2 ? span : Span{};
   }
 
   // The last row that starts at or before `slot`. Each lane of the team probes one row per round.
@@ -181,6 +207,10 @@ template <class Op>
 __global__ void __launch_bounds__(kThreads, Op::kResident)
     walk_kernel(const WalkParams<Op> params) {
   const Walk& walk = params.walk;
+  if constexpr (Op::kZeroesDeadSlots) {
+    const unsigned walking = walk.tiles * walk.blocks;
+    if (blockIdx.x >= walking) return walk.dead_slots.zero(walk.csr, blockIdx.x - walking);
+  }
   const unsigned tile = blockIdx.x < walk.blocks ? 0 : blockIdx.x / walk.blocks;
   const unsigned block = blockIdx.x - tile * walk.blocks;
   const int lanes = 1 << walk.team_bits, column_lanes = 1 << walk.column_bits;
@@ -235,19 +265,21 @@ __global__ void __launch_bounds__(kThreads, Op::kResident)
 
 template <class Op>
 void run_walk(Walk walk, const typename Op::Args& args, const Context& context) {
-  if (walk.csr.rows == 0 || walk.tiles == 0) return;
+  if (walk.tiles == 0) return;
+  if (walk.csr.rows == 0) walk.pieces = walk.piece_blocks = walk.blocks = 0;
   const bool merges = Op::kState > 0 && walk.pieces > 0;
   if (merges) {
     const int64_t floats = (int64_t(walk.tiles) * walk.pieces * Op::kState) << walk.column_bits;
     walk.partial = context.scratch<float>(floats + walk.pieces);
     walk.hub = reinterpret_cast<int32_t*>(walk.partial + floats);
   }
-  const auto launch = [&](const Walk& w) {
-    context.launch(walk_kernel<Op>, int64_t(w.tiles) * w.blocks, WalkParams<Op>{w, args},
-                   Op::kBlockShared);
+  const auto launch = [&](const Walk& w, int64_t extra_blocks) {
+    context.launch(walk_kernel<Op>, int64_t(w.tiles) * w.blocks + extra_blocks,
+                   WalkParams<Op>{w, args}, Op::kBlockShared);
   };
-  launch(walk);
-  if (merges) launch(walk.merger());
+  const bool zeroes = Op::kZeroesDeadSlots && walk.dead_slots.array;
+  launch(walk, zeroes ? ceil_div(walk.csr.capacity, kThreads) : 0);
+  if (merges) launch(walk.merger(), 0);
 }
 
 }  // namespace fg::cuda

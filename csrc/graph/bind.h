@@ -7,19 +7,20 @@ namespace fg {
 
 template <class Backend>
 void bind_graph(pybind11::class_<Backend>& kernels) {
-  kernels.def(
-      "build_csr", [](Backend& self, A row, A col, int64_t cols, A ptr, A out_col, A out_edge) {
-        const Checker c = self.index_checker("build_csr", row);
-        const int64_t rows = ptr.shape[0] - 1, capacity = row.shape[0];
-        c.require(rows >= 0 && cols >= 0, "the sizes must not be negative");
-        self.run(
-            BuildCsrArgs{rows, cols, capacity, c.dense<int64_t>(row, "row", Dtype::I64, {capacity}),
-                         c.dense<int64_t>(col, "col", Dtype::I64, {capacity}),
-                         c.output<int32_t>(ptr, "ptr", Dtype::I32, {rows + 1}),
-                         c.output<int32_t>(out_col, "out_col", Dtype::I32, {capacity}),
-                         c.output<int32_t>(out_edge, "out_edge", Dtype::I32, {capacity})},
-            c.device);
-      });
+  kernels.def("build_csr", [](Backend& self, A row, A col, int64_t cols, A ptr, A out_col,
+                              A out_edge, A counts) {
+    const Checker c = self.index_checker("build_csr", row);
+    const int64_t rows = ptr.shape[0] - 1, capacity = row.shape[0];
+    c.require(rows >= 0 && cols >= 0, "the sizes must not be negative");
+    self.run(
+        BuildCsrArgs{rows, cols, capacity, c.dense<int64_t>(row, "row", Dtype::I64, {capacity}),
+                     c.dense<int64_t>(col, "col", Dtype::I64, {capacity}),
+                     c.output<int32_t>(ptr, "ptr", Dtype::I32, {rows + 1}),
+                     c.output<int32_t>(out_col, "out_col", Dtype::I32, {capacity}),
+                     c.output<int32_t>(out_edge, "out_edge", Dtype::I32, {capacity}),
+                     c.optional<int32_t>(counts, "counts", Dtype::I32, {3 + rows + cols})},
+        c.device);
+  });
 
   kernels.def(
       "transpose_csr", [](Backend& self, A ptr, A col, A edge, A out_ptr, A out_col, A out_edge) {
@@ -57,6 +58,8 @@ void bind_graph(pybind11::class_<Backend>& kernels) {
                           values(share, "share")},
         c.device);
   });
+
+  if constexpr (!Backend::kIsCpu) kernels.attr("splits_long_rows") = true;
 }
 
 }  // namespace fg

@@ -1,4 +1,4 @@
-// Builds and transposes a CSR, without atomics.
+// Builds and transposes a CSR.
 //
 // A small graph takes one launch, in which each edge counts the edges that go before it. A large
 // one takes torch's radix sort, between a kernel that checks the indices and narrows them to 32
@@ -31,7 +31,9 @@ __global__ void __launch_bounds__(kThreads) count_before_kernel(const CountArgs 
 #pragma unroll 8
   for (int other = 0; other < edges.capacity; ++other) before += rows[other] < row + (other < e);
   if (is_edge) {
-    a.out.col[before] = row < edges.rows ? edges.column(e) : 0;
+    const int column = row < edges.rows ? edges.column(e) : 0;
+    edges.count(row, column);
+    a.out.col[before] = column;
     a.out.edge[before] = edges.number(e);
   } else {
     a.out.ptr[row] = before;
@@ -46,8 +48,9 @@ struct KeyArgs {
 __global__ void __launch_bounds__(kThreads) sort_keys_kernel(const KeyArgs a) {
   if (thread_index() >= a.edges.capacity) return;
   const int e = int(thread_index()), row = a.edges.row(e);
-  a.row[e] = row;
-  a.col[e] = row < a.edges.rows ? a.edges.column(e) : 0;
+  const int column = row < a.edges.rows ? a.edges.column(e) : 0;
+  a.edges.count(row, column);
+  a.row[e] = row, a.col[e] = column;
 }
 
 struct PlaceArgs {
@@ -83,7 +86,7 @@ void sort_into_rows(const Edges& edges, const Rows& out, const Context& context)
 void run(const BuildCsrArgs& a, const Context& context) {
   Edges edges{Edges::kList, narrow(a.rows, "nodes"), narrow(a.cols, "nodes"),
               narrow(a.capacity, "edges")};
-  edges.index = a.row, edges.other = a.col;
+  edges.index = a.row, edges.other = a.col, edges.counts = a.counts;
   sort_into_rows(edges, {a.ptr, a.out_col, a.out_edge}, context);
 }
 

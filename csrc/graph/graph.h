@@ -10,7 +10,12 @@ struct BuildCsrArgs {
   int64_t rows, cols, capacity;
   const int64_t *row, *col;  // [capacity], not checked
   int32_t *ptr, *out_col, *out_edge;
+  // [3 + rows + cols] zeros, or null; only a GPU fills it. It gets the number of dead edges, the
+  // most live edges in a row and in a column, and then the live edges of each row and each column.
+  // The two maxima are rounded down to a multiple of kCountStep, which spares most atomic updates.
+  int32_t* counts;
 };
+constexpr int kCountStep = 32;
 
 // The same edges with a row per column, in their order in `csr`. Dead slots stay where they are.
 struct TransposeCsrArgs {

@@ -23,6 +23,7 @@ struct Edges {
   int rows, cols, capacity, k;
   const int64_t *index, *other;
   Csr csr;
+  int32_t* counts;  // as in BuildCsrArgs
 
   FG_DEVICE int row(int e) const {
     if (kind == kSlots) return e < csr.ptr[cols] ? csr.col[e] : rows;
@@ -38,6 +39,19 @@ struct Edges {
   }
 
   FG_DEVICE int number(int e) const { return kind == kSlots ? csr.edge[e] : e; }
+
+  // Adds one edge to `counts`. Integer sums and maxima do not depend on the order of the threads.
+  FG_DEVICE void count(int row, int column) const {
+    if (!counts) return;
+    if (row == rows) {
+      atomicAdd(counts, 1);
+      return;
+    }
+    const int in_row = atomicAdd(counts + 3 + row, 1) + 1;
+    const int in_column = atomicAdd(counts + 3 + rows + column, 1) + 1;
+    if (in_row % kCountStep == 0) atomicMax(counts + 1, in_row);
+    if (in_column % kCountStep == 0) atomicMax(counts + 2, in_column);
+  }
 };
 
 struct Rows {

@@ -6,14 +6,19 @@ A launcher lives beside its op, and is imported on first use.
 import importlib
 from typing import Any
 
+splits_long_rows = True  # so it gains from knowing how long the rows of a graph are
+
 LAUNCHERS = {
     "activation_sum": "ops.aggregate.triton_activation",
     "activation_sum_backward": "ops.aggregate.triton_activation",
     "attention": "ops.attention.triton",
     "attention_backward": "ops.attention.triton_backward",
     "build_csr": "graph.triton",
+    "degree_scale": "ops.aggregate.triton_scales",
+    "degree_scale_backward": "ops.aggregate.triton_scales",
     "edge_add": "ops.aggregate.triton_edges",
     "edge_dot": "ops.aggregate.triton_edges",
+    "factor_gradients": "ops.aggregate.triton_scales",
     "farthest": "ops.neighbors.triton_farthest",
     "neighbor_graph": "graph.triton_neighbors",
     "recurrence": "ops.aggregate.triton",

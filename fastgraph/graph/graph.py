@@ -12,7 +12,7 @@ from ..dispatch.modes import outside_inference_mode
 from ..dispatch.pytree import register_container
 from ..dispatch.sizes import count_from
 from . import convert
-from .pattern import Csr, build_pattern
+from .pattern import Csr, build_pattern, note_longest_rows
 
 T = TypeVar("T")
 
@@ -76,31 +76,6 @@ class Graph:
         graph.slot_weight, graph.batch, graph.absolute_degrees = weight, batch, absolute_degrees
         return graph
 
-    @staticmethod
-    def from_slots(
-        source: Tensor,
-        target: Tensor,
-        size: tuple[int, int],
-        weight: Tensor | None = None,
-        batch: Tensor | None = None,
-        absolute_degrees: bool = False,
-    ) -> "Graph":
-        """For ops: a graph from [capacity] int64 indices, of which those out of range are dropped.
-
-        This does not wait for a GPU. The edges are numbered anew, in the order of their targets.
-        """
-        check_count("Graph", "the number of edges", source.shape[0])
-        with outside_inference_mode():
-            found = build_pattern(target, source, size[1], size[0])
-            slot = torch.arange(source.shape[0], dtype=torch.int32, device=source.device)
-            incoming = Csr(found.ptr, found.col, slot, found.cols)
-            outgoing = incoming.t()
-        if weight is not None:  # the gradient of this copy is a gather, so it is repeatable
-            old = found.edge.long()
-            weight = weight.index_copy(0, old.scatter(0, old, slot.long()), weight)
-        batch = None if batch is None else keepable(batch, copy=True)
-        return Graph.from_csr(incoming, outgoing, _keepable(weight), batch, True, absolute_degrees)
-
     def _replace(self, incoming: Csr, outgoing: Csr | None, weight: Tensor | None) -> "Graph":
         kept = (self.batch, self.padded, self.absolute_degrees)
         return Graph.from_csr(incoming, outgoing, weight, *kept)
@@ -154,7 +129,13 @@ class Graph:
         """The graph on another device."""
         if isinstance(device, torch.dtype):
             raise TypeError(f"Graph.to: expected a device, got {device} (use with_weight)")
-        return self._map(lambda x: x.to(device, non_blocking=non_blocking))
+        moved, ptr = self._map(lambda x: x.to(device, non_blocking=non_blocking)), self.incoming.ptr
+        if ptr.is_cpu and not moved.incoming.ptr.is_cpu and can_inspect(ptr):
+            # Finding these on the GPU would cost a wait.
+            in_row, in_column = self.incoming.longest_row(), self.transposed().longest_row()
+            note_longest_rows(moved.incoming.ptr, in_row, in_column)
+            note_longest_rows(moved.transposed().ptr, in_column, in_row)
+        return moved
 
     def pin_memory(self) -> "Graph":
         """The graph in pinned memory. A `DataLoader` with `pin_memory=True` calls this."""

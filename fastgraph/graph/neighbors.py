@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from ..checks import check_count
-from ..dispatch import dense, primitive, stable_sort
+from ..dispatch import SHAPES_ONLY, dense, primitive, stable_sort
 from ..dispatch.modes import outside_inference_mode
 from .graph import Graph
-from .pattern import Csr, sort_into_rows
+from .pattern import Csr, note_longest_rows, sort_into_rows
 
 
 class ScoredGraph(NamedTuple):
@@ -34,7 +34,9 @@ def _first_equal(key: Tensor) -> Tensor:
     return order.scatter(0, order, order.index_select(0, first))
 
 
-def _plain(index: Tensor, score: Tensor | None, cols: int, symmetric: bool) -> tuple[Tensor, ...]:
+def _plain(
+    index: Tensor, score: Tensor | None, cols: int, symmetric: bool, most_choosers: int
+) -> tuple[Tensor, ...]:
     rows = index.shape[0]
     col = index.flatten()
     row = torch.arange(rows, device=index.device)[:, None].expand_as(index).flatten()
@@ -70,7 +72,12 @@ def _no_scores(like: Tensor) -> tuple[Tensor, Tensor]:
 
 @primitive(_plain)
 def _neighbor_graph(
-    kernels: Any, index: Tensor, score: Tensor | None, cols: int, symmetric: bool
+    kernels: Any,
+    index: Tensor,
+    score: Tensor | None,
+    cols: int,
+    symmetric: bool,
+    most_choosers: int,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
     """The arrays of a CSR and of its transpose, then each slot's score and share."""
     capacity = (2 if symmetric else 1) * index.numel()
@@ -78,22 +85,32 @@ def _neighbor_graph(
     out: Any = [index.new_empty(length, dtype=torch.int32) for length in lengths]
     out += _no_scores(index) if score is None else [score.new_empty(capacity) for _ in range(2)]
     kernels.neighbor_graph(*dense(index, score), symmetric, *out)
-    if not symmetric:
-        out[0].longest_row = index.shape[1]  # spares a GPU's kernels the search for hubs
+    if kernels is not SHAPES_ONLY:
+        in_row = most_choosers if symmetric else index.shape[1]
+        note_longest_rows(out[0], in_row, most_choosers)
+        note_longest_rows(out[3], most_choosers, in_row)
     return tuple(out)
 
 
 def scored_graph(
-    index: Tensor, score: Tensor | None, sources: int, symmetric: bool = False
+    index: Tensor,
+    score: Tensor | None,
+    sources: int,
+    symmetric: bool = False,
+    most_choosers: int | None = None,
 ) -> ScoredGraph:
     """As `neighbor_graph`, with the search's `score` [Q, k] moved to the graph's slots.
 
     If `symmetric`, which needs Q sources, each edge has its reverse too, exactly once. The
     transpose then has the same slots, and its `edge` is the slot of each edge's reverse.
+
+    `most_choosers` is the number of queries that could have chosen any one source, which in a batch
+    of point clouds is fewer than Q. It lets a GPU skip the search for very long rows.
     """
+    most_choosers = index.shape[0] if most_choosers is None else most_choosers
     check_count("Graph", "the number of edges", (2 if symmetric else 1) * index.numel())
     with outside_inference_mode():
-        out = _neighbor_graph(index, score, sources, symmetric)
+        out = _neighbor_graph(index, score, sources, symmetric, most_choosers)
     incoming = Csr(out[0], out[1], out[2], sources)
     outgoing = Csr(out[3], out[4], out[5], index.shape[0])
     return ScoredGraph(Graph.from_csr(incoming, outgoing, padded=True), out[6], out[7])

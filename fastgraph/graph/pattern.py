@@ -12,6 +12,11 @@ from torch import Tensor
 from ..checks import checked_indices
 from ..dispatch import SHAPES_ONLY, can_wait, primitive, stable_sort
 
+COUNT_STEP = 32  # as kCountStep in csrc/graph/graph.h
+# The sizes of graph whose longest rows a GPU finds while it sorts them. A smaller graph cannot have
+# a hub, and in a larger one the counting would cost more than the launches that it saves.
+_COUNTED_EDGES = range(128, 2**22)
+
 
 class Coo(NamedTuple):
     """A `Csr` as an edge list in the original order, which plain torch can index with.
@@ -36,6 +41,10 @@ class Csr(NamedTuple):
     @property
     def rows(self) -> int:
         return self.ptr.shape[0] - 1
+
+    def longest_row(self) -> int:
+        """The most edges in one row. This waits for a GPU."""
+        return int(self.ptr.diff().max()) if self.rows else 0
 
     def slot_rows(self) -> Tensor:
         """[capacity] int64: the row of each slot, and `rows` for a dead one."""
@@ -84,18 +93,36 @@ def _allocate(like: Tensor, rows: int) -> Arrays:
     return ptr, ptr.new_empty(like.shape[0]), ptr.new_empty(like.shape[0])
 
 
-def _may_have_dead_slots(ptr: Tensor, col: Tensor) -> bool:
-    """Reads one number. While a CUDA graph is captured it cannot, and the GPU makes the check."""
-    return not can_wait(ptr) or int(ptr[-1]) != col.shape[0]
+def note_longest_rows(ptr: Tensor, in_row: int, in_column: int) -> None:
+    """Notes bounds on the number of edges in a row and in a column, as attributes of `ptr`.
+
+    A GPU kernel splits a very long row (a hub) among its threads, and merges the parts in a second
+    launch. It skips that launch if the bound rules hubs out.
+    """
+    vars(ptr).update(longest_row=in_row, longest_column=in_column)
 
 
 @primitive(_plain_build)
 def _build_csr(
     kernels: Any, row: Tensor, col: Tensor, rows: int, cols: int, checked_for: str
 ) -> tuple[Tensor, Tensor, Tensor]:
-    arrays = _allocate(row, rows)
-    kernels.build_csr(row.contiguous(), col.contiguous(), cols, *arrays)
-    if checked_for and kernels is not SHAPES_ONLY and _may_have_dead_slots(*arrays[:2]):
+    """Checking the indices waits for a GPU once, and that wait also brings back the longest rows.
+
+    While a CUDA graph is being captured the host cannot wait, and the GPU makes the check itself.
+    """
+    arrays, edges = _allocate(row, rows), row.shape[0]
+    checks = bool(checked_for) and kernels is not SHAPES_ONLY
+    waits, counts = checks and can_wait(row), None
+    if waits and edges in _COUNTED_EDGES and hasattr(kernels, "splits_long_rows"):
+        counts = arrays[0].new_zeros(3 + rows + cols)
+    kernels.build_csr(row.contiguous(), col.contiguous(), cols, *arrays, counts)
+    if counts is not None:
+        dead, in_row, in_column = counts[:3].tolist()
+        note_longest_rows(arrays[0], in_row + COUNT_STEP - 1, in_column + COUNT_STEP - 1)
+        checks = dead > 0
+    elif waits:
+        checks = int(arrays[0][-1]) != edges
+    if checks:  # this names the bad index
         checked_indices(checked_for, row, rows), checked_indices(checked_for, col, cols)
     return arrays
 
@@ -106,6 +133,8 @@ def _transpose_csr(
 ) -> tuple[Tensor, Tensor, Tensor]:
     arrays = _allocate(col, cols)
     kernels.transpose_csr(ptr, col, edge, *arrays)
+    if hasattr(ptr, "longest_column"):
+        note_longest_rows(arrays[0], ptr.longest_column, vars(ptr)["longest_row"])
     return arrays
 
 

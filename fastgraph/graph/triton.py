@@ -13,12 +13,14 @@ import triton.language as tl
 from torch import Tensor
 
 from ..dispatch.triton_launch import ceil_div, launch
+from . import pattern
 
 BLOCK = 256  # edges of a program that does a few loads for each
 # Up to these sizes each edge counts the edges before it, which is quadratic but one launch.
 FEW_EDGES, FEW_ROWS = 2048, 16384
 COUNTING_TILE = (16, 256)  # the edges or rows of a program, and the edges it compares at a time
 
+_COUNT_STEP = tl.constexpr(pattern.COUNT_STEP)
 _SIZES = ("rows", "cols", "capacity", "k")
 
 
@@ -67,26 +69,42 @@ def _column(
     return tl.where(live, col, 0)
 
 
+@triton.jit
+def _count(
+    counts: tl.tensor, row: tl.tensor, col: tl.tensor, present: tl.tensor, rows: tl.tensor
+) -> None:
+    """Adds edges to `counts`, as `BuildCsrArgs` describes it. The order does not matter."""
+    live, start = present & (row < rows), counts + tl.zeros_like(row)
+    tl.atomic_add(start, 1, present & ~live, "relaxed")
+    in_row = tl.atomic_add(start + 3 + row, 1, live, "relaxed") + 1
+    in_column = tl.atomic_add(start + 3 + rows + col, 1, live, "relaxed") + 1
+    tl.atomic_max(start + 1, in_row, live & (in_row % _COUNT_STEP == 0), "relaxed")
+    tl.atomic_max(start + 2, in_column, live & (in_column % _COUNT_STEP == 0), "relaxed")
+
+
 @triton.jit(do_not_specialize=_SIZES)
 def _count_before(
     index: tl.tensor, other: tl.tensor, starts: tl.tensor, number: tl.tensor, ptr: tl.tensor,
-    col: tl.tensor, edge: tl.tensor, rows: tl.tensor, cols: tl.tensor, capacity: tl.tensor,
-    k: tl.tensor, ITEMS: tl.constexpr, EDGES: tl.constexpr,
+    col: tl.tensor, edge: tl.tensor, counts: tl.tensor, rows: tl.tensor, cols: tl.tensor,
+    capacity: tl.tensor, k: tl.tensor, ITEMS: tl.constexpr, EDGES: tl.constexpr,
 ) -> None:  # fmt: skip
     """An item for each edge, and then one for the start of each row."""
     item = tl.program_id(0) * ITEMS + tl.arange(0, ITEMS)
     is_edge = item < capacity
     e = tl.where(is_edge, item, 0)
     row = tl.where(is_edge, _row(index, other, starts, e, is_edge, rows, cols), item - capacity)
-    counts = tl.zeros((ITEMS, EDGES), tl.int32)
+    earlier = tl.zeros((ITEMS, EDGES), tl.int32)
     for first in range(0, capacity, EDGES):
         rival = first + tl.arange(0, EDGES)
         theirs = _row(index, other, starts, rival, rival < capacity, rows, cols)
         bound = row[:, None] + (rival[None, :] < e[:, None]).to(tl.int32)
-        counts += (theirs[None, :] < bound).to(tl.int32)
-    before = tl.sum(counts, 1)
+        earlier += (theirs[None, :] < bound).to(tl.int32)
+    before = tl.sum(earlier, 1)
     tl.store(ptr + row, before, ~is_edge & (row <= rows))
-    tl.store(col + before, _column(other, starts, e, is_edge & (row < rows), cols, k), is_edge)
+    column = _column(other, starts, e, is_edge & (row < rows), cols, k)
+    tl.store(col + before, column, is_edge)
+    if counts is not None:
+        _count(counts, row, column, is_edge, rows)
     if number is not None:
         e = tl.load(number + e, is_edge, 0)
     tl.store(edge + before, e, is_edge)
@@ -95,12 +113,16 @@ def _count_before(
 @triton.jit(do_not_specialize=_SIZES)
 def _sort_keys(
     index: tl.tensor, other: tl.tensor, starts: tl.tensor, out_row: tl.tensor, out_col: tl.tensor,
-    rows: tl.tensor, cols: tl.tensor, capacity: tl.tensor, k: tl.tensor, BLOCK: tl.constexpr,
+    counts: tl.tensor, rows: tl.tensor, cols: tl.tensor, capacity: tl.tensor, k: tl.tensor,
+    BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     e = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     row = _row(index, other, starts, e, e < capacity, rows, cols)
     tl.store(out_row + e, row, e < capacity)
-    tl.store(out_col + e, _column(other, starts, e, row < rows, cols, k), e < capacity)
+    column = _column(other, starts, e, row < rows, cols, k)
+    tl.store(out_col + e, column, e < capacity)
+    if counts is not None:
+        _count(counts, row, column, e < capacity, rows)
 
 
 @triton.jit(do_not_specialize=("rows", "capacity"))
@@ -127,6 +149,7 @@ def sort_into_rows(
     starts: Tensor | None = None,
     number: Tensor | None = None,
     k: int = 1,
+    counts: Tensor | None = None,
 ) -> None:
     """Fills the CSR `out`. Edge e is numbered `number[e]`, or e. Dead edges come last."""
     rows, capacity = out[0].shape[0] - 1, index.numel()
@@ -135,19 +158,27 @@ def sort_into_rows(
         out[0].zero_()
     elif capacity <= FEW_EDGES and rows <= FEW_ROWS:
         programs = ceil_div(capacity + rows + 1, COUNTING_TILE[0])
-        launch(_count_before, programs, index, *edges, number, *out, *sizes, *COUNTING_TILE)
+        launch(_count_before, programs, index, *edges, number, *out, counts, *sizes, *COUNTING_TILE)
     else:
         row, col = (index.new_empty(capacity, dtype=torch.int32) for _ in range(2))
-        launch(_sort_keys, ceil_div(capacity, BLOCK), index, *edges, row, col, *sizes, BLOCK)
+        launch(
+            _sort_keys, ceil_div(capacity, BLOCK), index, *edges, row, col, counts, *sizes, BLOCK
+        )
         programs = ceil_div(max(capacity, rows + 1), BLOCK)
         sorted_row, order = row.sort(stable=True)
         launch(_place, programs, index, sorted_row, order, col, number, *out, rows, capacity, BLOCK)
 
 
 def build_csr(
-    row: Tensor, col: Tensor, cols: int, ptr: Tensor, out_col: Tensor, out_edge: Tensor
+    row: Tensor,
+    col: Tensor,
+    cols: int,
+    ptr: Tensor,
+    out_col: Tensor,
+    out_edge: Tensor,
+    counts: Tensor | None,
 ) -> None:
-    sort_into_rows((ptr, out_col, out_edge), cols, row, other=col)
+    sort_into_rows((ptr, out_col, out_edge), cols, row, other=col, counts=counts)
 
 
 def transpose_csr(

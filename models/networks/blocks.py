@@ -58,8 +58,10 @@ class ECA(nn.Module):
         self.conv = nn.Conv1d(1, 1, 3, padding=1, bias=False)
 
     def forward(self, means: Tensor) -> Tensor:
-        taps = F.pad(means, (1, 1)).unfold(1, 3, 1)  # far quicker than so small a convolution
-        return (taps * self.conv.weight.flatten()).sum(2).sigmoid()
+        # The batch is one image, a row for each window. On a CPU, torch convolves that several
+        # times faster than a batch of tiny signals.
+        taps = self.conv.weight.unsqueeze(2)
+        return F.conv2d(means[None, None], taps, padding=(0, 1)).view(means.shape).sigmoid()
 
 
 class SqueezeExcite(nn.Module):

@@ -19,6 +19,8 @@ SORTS = {"sort", "argsort", "unique", "_unique2", "unique_dim"}
 # `lift_fresh` is a tensor made from Python numbers, which a GPU gets by a blocking copy.
 WAITS = {"_local_scalar_dense", "equal", "nonzero", "masked_select", "unique_consecutive"}
 WAITS |= {"lift_fresh", "bincount", "_unique2", "unique_dim", "tolist", "index by a mask"}
+# On a GPU these do more than on a CPU, and the host's next launches depend on it.
+_ALWAYS_EMULATED = {"build_csr", "sort_batch"}
 
 
 class Counts(Counter):
@@ -67,3 +69,40 @@ def counting():
     ):
         yield counts
     counts["fastgraph"] = emulator.launch_count() - before
+
+
+class _CountedOnly:
+    """The CUDA launchers, with their kernels skipped. The CPU's kernels then fill the outputs."""
+
+    def __init__(self, emulator, cpu):
+        self.emulator, self.cpu = emulator, cpu
+        self.launch_count = emulator.launch_count
+
+    def __getattr__(self, name):
+        launcher = getattr(self.emulator, name)
+        if name in _ALWAYS_EMULATED or not hasattr(self.cpu, name):
+            return launcher
+
+        def call(*arguments):
+            self.emulator.set_skips_kernels(True)
+            try:
+                result = launcher(*arguments)
+            finally:
+                self.emulator.set_skips_kernels(False)
+            getattr(self.cpu, name)(*arguments)
+            return result
+
+        return call
+
+
+@contextlib.contextmanager
+def kernels_on_the_cpu():
+    """Makes inputs of any size quick to count. The counts are the same as under full emulation,
+    because a launcher decides what to launch from shapes alone.
+    """
+    best_cpu = next(name for name in backends.CPU_BACKENDS if not backends.why_missing(name))
+    load, kernels = backends.load, _CountedOnly(backends.load("cuda"), backends.load(best_cpu))
+    with mock.patch.object(
+        backends, "load", lambda name: kernels if name == "cuda" else load(name)
+    ):
+        yield

@@ -52,6 +52,10 @@ class Emulator:
     def set_multiprocessors(self, count):
         self.settings.set_multiprocessors(count)
 
+    def set_skips_kernels(self, skips):
+        """Whether launches are only checked and counted, which leaves their outputs unwritten."""
+        self.settings.set_skips_kernels(int(skips))
+
     def launch_count(self):
         return self.settings.launch_count()
 

@@ -66,7 +66,8 @@ void *scheduler, *shared;
 const std::function<void()>* kernel;
 bool block_votes, block_verdict;
 int order = 0, launches = 0;
-int multiprocessors = 2;  // so few that small inputs fill the card, as large ones do a real one
+bool skips_kernels = false;  // launches are then checked and counted, but not run
+int multiprocessors = 2;     // so few that small inputs fill the card, as large ones do a real one
 
 [[noreturn]] void fail(const char* what, Site site) {
   fprintf(stderr, "emulator: %s, at %s:%d in block %u\n", what, site.file, site.line, blockIdx.x);
@@ -147,6 +148,7 @@ void run(unsigned blocks, unsigned count, size_t shared_bytes, const std::functi
   if (!blocks || !count || count % kLanes || count > kMaxThreads || shared_bytes > 48 << 10)
     fail("invalid launch", {});
   ++launches;
+  if (skips_kernels) return;
   std::vector<char> memory(shared_bytes);  // from the heap, where ASan guards both ends
   std::mt19937 random(order);
   shared = memory.data(), kernel = &body;
@@ -237,6 +239,7 @@ extern "C" {
 // 0 is ascending, 1 descending, and any other number seeds a shuffle.
 void set_thread_order(int order) { emulator::order = order; }
 void set_multiprocessors(int count) { emulator::multiprocessors = count; }
+void set_skips_kernels(int skips) { emulator::skips_kernels = skips; }
 int launch_count() { return emulator::launches; }  // kernels and memsets so far
 #pragma GCC visibility pop
 
@@ -250,6 +253,7 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr, int) {
 }
 cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t) {
   ++emulator::launches;
-  return memset(to, value, bytes), cudaSuccess;
+  if (!emulator::skips_kernels) memset(to, value, bytes);
+  return cudaSuccess;
 }
 }

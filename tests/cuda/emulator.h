@@ -80,6 +80,7 @@ T __ldg(const T* from) {
   return *from;
 }
 inline int atomicAdd(int* to, int value) { return (*to += value) - value; }
+inline void atomicMax(int* to, int value) { *to = std::max(*to, value); }
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline int __ffs(unsigned x) { return __builtin_ffs(x); }
 inline float __uint_as_float(unsigned x) { return emulator::bits_as<float>(x); }

@@ -1,7 +1,6 @@
-"""A GPU call's host time grows with its launches, so their number is held to a budget.
+"""The host's time for a GPU call grows with its launches, so their number is held to a limit.
 
-Each count is of a forward and backward pass on the CUDA back end, at sizes that take the same
-path as large inputs.
+Each count is of a forward and a backward pass on the CUDA back end, at a size that users bring.
 """
 
 import pytest
@@ -13,7 +12,7 @@ from models.data.preprocess import Preprocessing
 from models.frontends.base import Inputs
 from models.networks import network_class
 from tests.cuda import emulation
-from tests.cuda.counting import counting
+from tests.cuda.counting import counting, kernels_on_the_cpu
 
 
 @pytest.fixture(autouse=True)
@@ -22,9 +21,14 @@ def emulated_cuda(request, backend):
         pytest.skip("counts the CUDA emulator's launches")
 
 
-def assert_within(call, launches, sorts, waits):
-    with counting() as counts:
+def counted(call):
+    with kernels_on_the_cpu(), counting() as counts:
         call()
+    return counts
+
+
+def assert_within(call, launches, sorts, waits):
+    counts = counted(call)
     found = counts.total(), counts.sorts, counts.waits
     print(found)
     assert found[0] <= launches and found[1] <= sorts and found[2] <= waits, (found, counts)
@@ -43,14 +47,25 @@ def test_the_counter_sees_each_kind():
     assert counts.total() - counts["fastgraph"] == 6
 
 
-@pytest.mark.parametrize(("nodes", "launches", "sorts"), [(30, 3, 0), (1000, 7, 2)])
-def test_a_graph(nodes, launches, sorts):
+def test_skipping_the_emulated_kernels_changes_no_count():
+    layer, x = fg.nn.ChebConv(5, 5, 3), torch.randn(420, 5, requires_grad=True)
+
+    def call():
+        torch.autograd.grad(layer(x, fg.topk_graph(x, 5)).sum(), x)
+
+    with counting() as emulated:
+        call()
+    assert counted(call) == emulated
+
+
+@pytest.mark.parametrize(("nodes", "sorts"), [(30, 0), (1000, 2)])
+def test_a_graph(nodes, sorts):
     edge_index = torch.randint(nodes, (2, 4 * nodes))
-    assert_within(lambda: fg.Graph(edge_index, num_nodes=nodes), launches, sorts, 1)
+    assert_within(lambda: fg.Graph(edge_index, num_nodes=nodes), 12, sorts, 1)
 
 
 def test_a_topk_graph():
-    x, grad = torch.randn(2, 1024, 10, requires_grad=True), torch.randn(2 * 2 * 1024 * 5)
+    x, grad = torch.randn(32, 1024, 10, requires_grad=True), torch.randn(2 * 32 * 1024 * 5)
     assert_within(lambda: torch.autograd.grad(fg.topk_graph(x, 5).slot_weight, x, grad), 30, 1, 0)
 
 
@@ -62,30 +77,39 @@ def test_a_layer_on_a_new_edge_index(kind, nodes):
     assert_within(gradient(layer, x, edge_index, outputs=16), 35, 2, 1)
 
 
-@pytest.mark.parametrize(("batched", "launches", "sorts"), [(False, 40, 1), (True, 41, 2)])
-def test_dynamic_edge_conv(batched, launches, sorts):
-    """A batch vector may be in any order, and sorting it is the only way not to wait."""
+@pytest.mark.parametrize(("hub", "launches"), [(None, (1, 1)), (1, (2, 1)), (0, (1, 2))])
+def test_only_a_direction_with_a_hub_needs_a_second_launch(hub, launches):
+    x, edge_index = torch.randn(1000, 16), torch.randint(1000, (2, 4000))
+    if hub is not None:
+        edge_index[hub, :1000] = 7
+    graph = fg.Graph(edge_index, num_nodes=1000)
+    sums = [counted(lambda g=g: fg.aggregate(x, g)) for g in (graph, graph.t())]
+    assert tuple(counts.total() for counts in sums) == launches
+
+
+@pytest.mark.parametrize("batched", [False, True])
+def test_dynamic_edge_conv(batched):
     layer = fg.nn.DynamicEdgeConv(torch.nn.Sequential(torch.nn.Linear(6, 8), torch.nn.ReLU()), 10)
-    x, batch = torch.randn(512, 3, requires_grad=True), torch.arange(512) // 256
-    assert_within(gradient(layer, x, batch if batched else None, outputs=8), launches, sorts, 0)
+    x, batch = torch.randn(8192, 3, requires_grad=True), torch.arange(8192) // 1024
+    assert_within(gradient(layer, x, batch if batched else None, outputs=8), 42, 3, 0)
 
 
-@pytest.mark.parametrize(("recipe", "launches"), [("paper", 600), ("default", 760)])
-def test_an_mtagcn_step(recipe, launches):
-    """That it never waits is what lets `models.train` replay it."""
+@pytest.mark.parametrize(("recipe", "window"), [("paper", 1024), ("default", 4096)])
+def test_an_mtagcn_step(recipe, window):
+    """The step includes the optimiser. `models.train` can replay it only if it never waits."""
     labels = Labels(("fault", "severity"), tuple((f, s) for f in "ab" for s in "12"))
     kind = network_class("mtagcn")
-    network = kind(labels, Preprocessing(1024, 12000.0), **kind.recipes[recipe].settings)
+    network = kind(labels, Preprocessing(window, 12000.0), **kind.recipes[recipe].settings)
     optimizer = torch.optim.Adam(network.parameters(), fused=True)
-    inputs = Inputs(
-        torch.randn(2, 1, 1024), torch.ones(2, dtype=torch.int64), 12000.0, torch.zeros(2)
-    )
-    targets = torch.randint(2, (2, 2))
+    size = kind.recipes[recipe].batch
+    lengths = torch.ones(size, dtype=torch.int64)
+    inputs = Inputs(torch.randn(size, 1, window), lengths, 12000.0, torch.zeros(size))
+    targets = torch.randint(2, (size, 2))
 
     def step():
         optimizer.zero_grad()
         torch.stack(list(network(inputs, targets).losses.values())).sum().backward()
         optimizer.step()
 
-    step()  # the optimiser makes its state
-    assert_within(step, launches, 3, 0)
+    counted(step)  # the first step also creates the optimiser's state
+    assert_within(step, 500 if recipe == "paper" else 566, 3, 0)

@@ -49,7 +49,7 @@ def test_torch_switches_the_device_for_each_call_even_one_that_fails(request, ba
     runtime.allocate.side_effect = MemoryError
     kernels, index = backends.load("cuda").module.Kernels(runtime), torch.zeros(3000).long()
     with pytest.raises(MemoryError):
-        kernels.build_csr(index, index, 1, index[:2].int(), index.int(), index.int())
+        kernels.build_csr(index, index, 1, index[:2].int(), index.int(), index.int(), None)
     names = [name for name, *_ in runtime.mock_calls]
     assert names == ["enter_device", "stream", "allocate", "leave_device"]
     runtime.leave_device.assert_called_once_with(7)

@@ -4,6 +4,7 @@ import torch
 from hypothesis import strategies as st
 
 import fastgraph as fg
+from fastgraph.graph.pattern import build_pattern
 from tests.compare import assert_close, values_and_gradients
 
 FORMS = st.sampled_from(["edge_index", "graph", "padded"])
@@ -31,7 +32,9 @@ def in_form(form, edge_index, size, device):
     if form == "graph":
         return fg.Graph(edge_index.to(device), num_nodes=size), edge_index
     slots = torch.cat([torch.full((2, 3), -1), edge_index], 1).to(device)
-    graph = fg.Graph.from_slots(slots[0], slots[1], size)
+    found = build_pattern(slots[1], slots[0], size[1], size[0])
+    incoming = found._replace(edge=torch.arange(slots.shape[1], dtype=torch.int32, device=device))
+    graph = fg.Graph.from_csr(incoming, incoming.t(), padded=True)
     return graph, graph.edge_index.cpu()
 
 

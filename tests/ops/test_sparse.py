@@ -98,11 +98,11 @@ def test_later_hops_wait_for_the_rows_that_they_read(backend, width, reach):
     assert all(map(torch.equal, recurrence(op, want[0], 4), want))
 
 
-@pytest.mark.parametrize("longest", [3, 2000])
+@pytest.mark.parametrize("longest", [3, 4200])
 def test_a_bound_on_the_rows_that_is_right_or_too_low_changes_no_result(backend, longest):
-    target = torch.arange(4200) % (3 if longest == 2000 else 1400)
+    target = torch.arange(4200) % (4200 // longest)
     edge_index, x = torch.stack([torch.arange(4200) % 7, target]), torch.randint(9, (7, 2)).float()
-    op = matrix(edge_index.to(backend.device), (7, int(target.max()) + 1))
+    op = matrix(edge_index.to(backend.device), (7, 1400))
     want = x.new_zeros(op.pattern.rows, 2).index_add(0, target, x[edge_index[0]])
     for bound in (longest, 1):
         op.pattern.ptr.longest_row = bound

@@ -20,7 +20,8 @@ def graphs(nodes):
     """A large graph is sorted and a small one is not. Each form of edges has its own kernels."""
     for size in (nodes + 3000, 20):
         edges = empty(16 * size, dtype=torch.int64)
-        kernels.build_csr(edges, edges, size, *csr(size))
+        kernels.build_csr(edges, edges, size, *csr(size), None)
+        kernels.build_csr(edges, edges, size, *csr(size), empty(3 + 2 * size, dtype=torch.int32))
         kernels.transpose_csr(*csr(size) * 2)
         index, values = empty(size, 8, dtype=torch.int64), [empty(16 * size)] * 2
         kernels.neighbor_graph(index, empty(size, 8), True, *csr(size) * 2, *values)
@@ -57,6 +58,14 @@ def recurrence(nodes, dtype, width):
     x, scale = empty(nodes, width, dtype=dtype), empty(nodes)
     matrix = (*csr(nodes), empty(16 * nodes), scale, scale, None, True)
     kernels.recurrence(*matrix, x, [1, 2], [None, x], [x, x])
+
+
+def scales(nodes):
+    weight, scale, per_head = empty(16 * nodes), empty(nodes), empty(16 * nodes, 1)
+    kernels.degree_scale(*csr(nodes), True, True, weight, scale, scale, scale)
+    kernels.degree_scale_backward(*csr(nodes), True, True, weight, scale, scale, scale, weight)
+    given = (per_head, per_head, per_head, scale, scale)
+    kernels.factor_gradients(*csr(nodes), True, *given, per_head, weight, scale)
 
 
 def step_by_head(nodes, dtype, heads, width):

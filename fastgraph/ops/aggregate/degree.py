@@ -1,9 +1,13 @@
 """Degrees, and the powers of them that normalise a graph."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from ...dispatch import has_gradient
+from ...dispatch import dense, differentiable, has_gradient, primitive
+from ...graph import Csr
+from . import reference
 from .operator import Operator, step
 from .recurrence import propagate
 
@@ -16,15 +20,20 @@ def neighbor_counts(matrix: Operator, dtype: torch.dtype) -> Tensor:
     return step(matrix.with_factors(), ptr.new_ones(matrix.pattern.cols, 1, dtype=dtype)).squeeze(1)
 
 
+def _absolute(weight: Tensor) -> Tensor:
+    """Unlike `abs`, this gives a weight of zero a gradient, so that it can still be learnt."""
+    return torch.where(weight < 0, -weight, weight)
+
+
 def degrees(matrix: Operator, dtype: torch.dtype, absolute: bool) -> Tensor:
     """[rows]: the sum of each row's weights, or of their `absolute` values."""
     weight = matrix.weight
     if weight is None:
         return neighbor_counts(matrix, dtype)
-    if absolute:  # unlike `abs`, this leaves a weight of zero its gradient
-        weight = torch.where(weight < 0, -weight, weight)
     ones = weight.new_ones(matrix.pattern.cols, 1)
-    return propagate(matrix.with_factors(weight), ones).squeeze(1)
+    return propagate(matrix.with_factors(_absolute(weight) if absolute else weight), ones).squeeze(
+        1
+    )
 
 
 def inverse_power(degree: Tensor, power: float) -> Tensor:
@@ -39,3 +48,115 @@ def inverse_power(degree: Tensor, power: float) -> Tensor:
     vanishes = size == 0 if power == 0.5 else size.detach().reciprocal() == torch.inf
     root = 1 / size.masked_fill(vanishes, torch.inf).sqrt()
     return root if power == 0.5 else root * root * degree.detach().sign()
+
+
+def _edge_rows(ptr: Tensor, col: Tensor, edge: Tensor, skip_loops: bool) -> Tensor:
+    """[capacity]: each edge's row in a square matrix, or one past the last if it does not count."""
+    edges = Csr(ptr, col, edge, ptr.shape[0] - 1).coo()
+    return torch.where(edges.row == edges.col, edges.rows, edges.row) if skip_loops else edges.row
+
+
+def _plain_degree_scale(
+    weight: Tensor,
+    added: Tensor | None,
+    ptr: Tensor,
+    col: Tensor,
+    edge: Tensor,
+    skip_loops: bool,
+    absolute: bool,
+) -> tuple[Tensor, Tensor]:
+    terms, rows = _absolute(weight) if absolute else weight, _edge_rows(ptr, col, edge, skip_loops)
+    degree = reference.sum_rows(terms, rows, ptr.shape[0] - 1)
+    degree = degree if added is None else degree + added
+    return degree, inverse_power(degree, 0.5)
+
+
+@primitive(_plain_degree_scale)
+def _degree_scale(
+    kernels: Any,
+    weight: Tensor,
+    added: Tensor | None,
+    ptr: Tensor,
+    col: Tensor,
+    edge: Tensor,
+    skip_loops: bool,
+    absolute: bool,
+) -> tuple[Tensor, Tensor]:
+    degree, scale = (weight.new_empty(ptr.shape[0] - 1) for _ in range(2))
+    kernels.degree_scale(ptr, col, edge, skip_loops, absolute, *dense(weight, added), degree, scale)
+    return degree, scale
+
+
+def _plain_degree_scale_backward(
+    weight: Tensor,
+    degree: Tensor,
+    scale: Tensor,
+    grad: Tensor,
+    ptr: Tensor,
+    col: Tensor,
+    edge: Tensor,
+    skip_loops: bool,
+    absolute: bool,
+) -> Tensor:
+    by_row = -0.5 * degree.sign() * grad.masked_fill(degree == 0, 0) * scale * scale * scale
+    by_edge = reference.gather(by_row, _edge_rows(ptr, col, edge, skip_loops))
+    return torch.where(weight < 0, -by_edge, by_edge) if absolute else by_edge
+
+
+@primitive(_plain_degree_scale_backward)
+def _degree_scale_backward(
+    kernels: Any,
+    weight: Tensor,
+    degree: Tensor,
+    scale: Tensor,
+    grad: Tensor,
+    ptr: Tensor,
+    col: Tensor,
+    edge: Tensor,
+    skip_loops: bool,
+    absolute: bool,
+) -> Tensor:
+    out, given = weight.new_empty(weight.shape), dense(weight, degree, scale, grad)
+    kernels.degree_scale_backward(ptr, col, edge, skip_loops, absolute, *given, out)
+    return out
+
+
+class _DegreeScale(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, weight: Tensor, added: Tensor | None, pattern: Csr, options: tuple[bool, bool]
+    ) -> Tensor:
+        degree, scale = _degree_scale(weight, added, *pattern[:3], *options)
+        ctx.options = options
+        # The degree is neither an input nor an output, which a second derivative would need. But
+        # the backward uses only its sign.
+        ctx.save_for_backward(weight, degree, scale, *pattern[:3])
+        return scale
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        weight, degree, scale, ptr, col, edge = ctx.saved_tensors
+        skip_loops, absolute = ctx.options
+        given = (weight, degree, scale, grad, ptr, col, edge)
+        return _degree_scale_backward(*given, skip_loops, absolute), None, None, None
+
+
+_weighted_scale = differentiable(_DegreeScale, _degree_scale)
+
+
+def degree_scale(
+    matrix: Operator, dtype: torch.dtype, absolute: bool, added: Tensor | float = 0
+) -> Tensor:
+    """[rows]: |degree + added|^-½ for the `degrees` of a square matrix, or 0 where that sum is 0.
+
+    `added` is one number or [rows], such as the weight of added self loops. It gets no gradient.
+    """
+    weight, is_zero = matrix.weight, not isinstance(added, Tensor) and added == 0
+    if weight is None:
+        counts = neighbor_counts(matrix, dtype)
+        return inverse_power(counts if is_zero else counts + added, 0.5)
+    if isinstance(added, Tensor):
+        by_row: Tensor | None = added.to(dtype)
+    else:
+        by_row = None if is_zero else weight.new_full((matrix.pattern.rows,), added)
+    return _weighted_scale(weight, by_row, matrix.pattern, (matrix.skip_loops, absolute))

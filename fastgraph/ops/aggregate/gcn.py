@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from ...dispatch import accumulator, has_gradient, may_be_any
+from ...dispatch import accumulator, may_be_any
 from ...graph import Graph
-from .degree import degrees, inverse_power
+from .degree import degree_scale
 from .op import Scaling
 from .operator import Operator
 
@@ -26,8 +26,8 @@ def _scaling(graph: Graph, loops: Tensor | float, dtype: torch.dtype) -> Scaling
     """`loops` is the weight of the added loops, [N] or one for all. False adds none."""
     weight, adds_loops = graph.slot_weight, loops is not False
     weight = None if weight is None else weight.to(dtype)
-    matrix = Operator(*graph.patterns(has_gradient(weight)), adds_loops and weight is None, weight)
-    scale = inverse_power(degrees(matrix, dtype, graph.absolute_degrees) + loops, 0.5)
+    matrix = Operator(graph.incoming, None, adds_loops and weight is None, weight)
+    scale = degree_scale(matrix, dtype, graph.absolute_degrees, loops)
     return Scaling(scale, scale, scale * (scale * loops) if adds_loops else None, matrix.skip_loops)
 
 

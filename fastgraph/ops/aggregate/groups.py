@@ -6,6 +6,7 @@ from torch import Tensor
 from ...dispatch import has_gradient, stable_sort
 from ...dispatch.modes import equal_ranges
 from ...graph import as_graph
+from ...graph.pattern import build_pattern
 from .operator import Operator
 from .recurrence import propagate
 
@@ -25,6 +26,12 @@ def spread(op: str, values: Tensor, batch: Tensor) -> Tensor:
     return propagate(Operator(*graph.patterns(has_gradient(values))), values[:, None]).squeeze(1)
 
 
-def group_totals(membership: Operator, values: Tensor) -> Tensor:
-    """For each node, the sum of `values` [N, F] over its graph. `membership` is [graphs, N]."""
-    return propagate(membership.t(), propagate(membership, values))
+def group_totals(values: Tensor, batch: Tensor) -> Tensor:
+    """For each node, the sum of `values` [N, F] over the nodes of its graph, given `batch` [N]."""
+    # The number of graphs is not known without a wait, so there is a row for each sorted position,
+    # and a graph takes the row of the position where it begins.
+    nodes = batch.shape[0]
+    node = torch.arange(nodes, device=batch.device)
+    members = build_pattern(sort_groups(batch)[1], node, nodes, nodes)
+    matrix = Operator(members, members.t())
+    return propagate(matrix.t(), propagate(matrix, values))

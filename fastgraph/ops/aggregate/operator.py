@@ -1,7 +1,6 @@
-"""A sparse matrix in factored form, its product with features, and its gradient."""
+"""A sparse matrix in factored form, and its products with features."""
 
 import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -9,7 +8,6 @@ from torch import Tensor
 from ...dispatch import accumulator, dense, primitive
 from ...graph import Csr
 from . import reference
-from .reference import by_head
 
 
 class Operator(NamedTuple):
@@ -123,43 +121,3 @@ def edge_dot(op: Operator, a: Tensor, b: Tensor) -> Tensor:
     The result is [capacity] for features [nodes, C], and [capacity, H] for [nodes, H, C].
     """
     return _edge_dot(a, b, *op.pattern[:3], op.skip_loops, None, None)
-
-
-def _column(scale: Tensor | None, size: int, like: Tensor) -> Tensor:
-    return like.new_ones(size, 1) if scale is None else scale[:, None]
-
-
-def factor_gradients(
-    op: Operator, needed: Sequence[bool], left: Sequence[Tensor], right: Sequence[Tensor]
-) -> list[Tensor | None]:
-    """The gradients of `op.factors`, given dL = left[0] right[0]ᵀ + 2 Σₖ₌₁ left[k] right[k]ᵀ."""
-
-    def total(terms: list[Tensor]) -> Tensor:
-        result = terms[0]
-        for term in terms[1:]:
-            result = result.add(term, alpha=2)
-        return result
-
-    pairs = list(zip(left, right, strict=False))
-    grads: list[Tensor | None] = [None] * 4
-    if any(needed[:3]):
-        entry = total(
-            [edge_dot(op, by_head(a, op.weight), by_head(b, op.weight)) for a, b in pairs]
-        )
-        grads[0] = entry if needed[0] else None
-    if any(needed[:3]) and (op.row_scale is not None or op.col_scale is not None):
-        rows = _column(op.row_scale, op.pattern.rows, entry)
-        cols = _column(op.col_scale, op.pattern.cols, entry)
-        if needed[0]:
-            scales = edge_dot(op, rows, cols)
-            grads[0] = entry * (scales if entry.dim() == 1 else scales[:, None])
-        if needed[1] or needed[2]:
-            entry = entry if op.weight is None else entry * op.weight
-            weighted = op.with_factors(entry if entry.dim() == 1 else entry.sum(1))
-            grads[1] = step(weighted, cols)[:, 0] if needed[1] else None
-            grads[2] = step(weighted.t(), rows)[:, 0] if needed[2] else None
-    if needed[3]:
-        dtype = accumulator(left[0].dtype)
-        by_row = total([(a.to(dtype) * b).sum(1) for a, b in pairs])
-        grads[3] = by_row if op.diagonal is None else by_row.sum_to_size(op.diagonal.shape)
-    return grads

@@ -14,7 +14,8 @@ from ...dispatch import dense, differentiable, primitive
 from ...graph import Csr
 from ...graph.pattern import save_with_patterns, saved_with_patterns
 from . import reference
-from .operator import Operator, factor_gradients, step, step_primitive
+from .factors import factor_gradients
+from .operator import Operator, step, step_primitive
 
 
 def _flops(x: Tensor, ptr: Tensor, col: Tensor, *rest: Any) -> int:

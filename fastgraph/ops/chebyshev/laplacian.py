@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ...checks import checked_positive
 from ...dispatch import accumulator, may_be_any
-from ..aggregate.degree import degrees, inverse_power
+from ..aggregate.degree import degree_scale, degrees, inverse_power
 from ..aggregate.edges import dot_ends
 from ..aggregate.groups import spread
 from ..aggregate.operator import Operator
@@ -43,6 +43,12 @@ def _off_diagonal(adjacency: Operator, row_scale: Tensor | None, col_scale: Tens
     return scales * adjacency.weight
 
 
+def _degrees(adjacency: Operator, dtype: torch.dtype, kind: str, absolute: bool) -> Tensor:
+    """[N]: the out-degrees, or if `kind` is "mean", the mean of the in- and out-degrees."""
+    outgoing = degrees(adjacency.t(), dtype, absolute)
+    return outgoing if kind == "out" else (outgoing + degrees(adjacency, dtype, absolute)) / 2
+
+
 def scaled_laplacian(
     op: str,
     adjacency: Operator,
@@ -53,23 +59,32 @@ def scaled_laplacian(
     batch: Tensor | None,
     absolute_degrees: bool,
 ) -> Operator:
-    """PyG's rules: "rw" divides an edge by its source's degree, λ is the source's too, and the
-    default λ is twice the Laplacian's largest entry."""
+    """2L/λ - I, where L is the Laplacian of `adjacency`, for features such as `like`.
+
+    The rules are PyG's. A node's degree counts its outgoing edges, "rw" divides an edge by the
+    degree of its source, an edge takes the λ of its source's graph, and the default λ is twice the
+    largest entry of L. The other arguments are as for `chebyshev_basis`.
+    """
     dtype, weight = accumulator(like.dtype), adjacency.weight
-    totals = degrees(adjacency.t(), dtype, absolute_degrees)
-    if degree == "mean":
-        totals = (totals + degrees(adjacency, dtype, absolute_degrees)) / 2
-    if normalization is None:  # L = D - A
-        row_scale, col_scale = None, torch.full_like(totals, -1)
-    else:  # L = I - D^-½ A D^-½, or I - A D^-1
-        inverse = inverse_power(totals, 0.5 if normalization == "sym" else 1)
-        row_scale, col_scale = inverse if normalization == "sym" else None, -inverse
+    row_scale: Tensor | None = None
+    if normalization == "sym":  # L = I - D^-½ A D^-½
+        if degree == "out":
+            row_scale = degree_scale(adjacency.t(), dtype, absolute_degrees)
+        else:
+            row_scale = inverse_power(_degrees(adjacency, dtype, degree, absolute_degrees), 0.5)
+        col_scale = -row_scale
+    elif normalization == "rw":  # L = I - A D^-1
+        col_scale = -inverse_power(_degrees(adjacency, dtype, degree, absolute_degrees), 1)
+    else:  # L = D - A
+        diagonal = _degrees(adjacency, dtype, degree, absolute_degrees)
+        col_scale = torch.full_like(diagonal, -1)
 
     # Only a negative weight can put the largest entry off the diagonal.
     signed = weight is not None and not absolute_degrees and may_be_any(weight < 0)
     if lambda_max is None and normalization is not None and not signed:
         return adjacency.with_factors(weight, row_scale, col_scale)  # λ = 2 cancels the diagonal
-    diagonal = totals if normalization is None else torch.ones_like(totals)
+    if normalization is not None:
+        diagonal = torch.ones_like(col_scale)
     if lambda_max is not None:
         scale = _scale(op, lambda_max, batch, like)
     else:

@@ -11,32 +11,37 @@ from ...graph import Csr, Graph
 from ...graph.neighbors import scored_graph
 from ...graph.pattern import save_with_patterns, saved_with_patterns
 from ..aggregate import aggregate, edge_dot
-from ..aggregate.groups import group_totals, sort_groups
+from ..aggregate.groups import group_totals
 from ..aggregate.operator import Operator, step, step_primitive
 from ..aggregate.reference import gather
 from .op import owners, search_points
 
 
 class _EdgeScores(torch.autograd.Function):
-    """Gives the search's scores their gradient, as sums over the graph that was built from them."""
+    """The search's scores, times an optional constant `factor` for each edge.
+
+    Their gradient is found as sums over the graph that was built from them.
+    """
 
     @staticmethod
     def forward(
         ctx: Any,
         points: Tensor,
         score: Tensor,
+        factor: Tensor | None,
         incoming: Csr,
         outgoing: Csr,
         euclidean: bool,
         symmetric: bool,
     ) -> Tensor:
-        save_with_patterns(ctx, incoming, outgoing, points)
+        save_with_patterns(ctx, incoming, outgoing, points, factor)
         ctx.euclidean, ctx.symmetric = euclidean, symmetric
-        return score.clone()
+        return score.clone() if factor is None else score * factor
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        incoming, outgoing, (points,) = saved_with_patterns(ctx)
+        incoming, outgoing, (points, factor) = saved_with_patterns(ctx)
+        grad = grad if factor is None else grad * factor
         # A distance's gradient sums differences, which stay accurate far from the origin.
         alpha, center = (-2.0, points) if ctx.euclidean else (1.0, None)
         if ctx.symmetric:  # an edge and its reverse have the same score, so one walk serves both
@@ -44,15 +49,22 @@ class _EdgeScores(torch.autograd.Function):
         else:
             as_source = step(Operator(outgoing, None, weight=grad), points, alpha, center=center)
         total = step(Operator(incoming, None, weight=grad), points, alpha, as_source, center=center)
-        return total, None, None, None, None, None
+        return total, None, None, None, None, None, None
 
 
 def _plain_edge_scores(
-    points: Tensor, score: Tensor, incoming: Csr, outgoing: Csr, euclidean: bool, symmetric: bool
+    points: Tensor,
+    score: Tensor,
+    factor: Tensor | None,
+    incoming: Csr,
+    outgoing: Csr,
+    euclidean: bool,
+    symmetric: bool,
 ) -> Tensor:
     edges, points = incoming.coo(), points.to(accumulator(points.dtype))
     a, b = gather(points, edges.row), gather(points, edges.col)
-    return (a - b).square().sum(1) if euclidean else (a * b).sum(1)
+    score = (a - b).square().sum(1) if euclidean else (a * b).sum(1)
+    return score if factor is None else score * factor
 
 
 _edge_scores = differentiable(_EdgeScores, step_primitive, _plain_edge_scores)
@@ -73,10 +85,7 @@ def _inverse_width(
         shape = (*x.shape[:-1], 2)
         sums = sums.view(shape).sum(-2, keepdim=True).expand(shape).flatten(0, -2)
     else:
-        nodes = batch.shape[0]
-        node = torch.arange(nodes, device=batch.device)
-        membership = Graph.from_slots(node, sort_groups(batch)[1], (nodes, nodes))
-        sums = group_totals(Operator(membership.incoming, membership.outgoing), sums)
+        sums = group_totals(sums, batch)
     total, count = sums.split(1, 1)
     with_dead_slots = Graph.from_csr(graph.incoming, graph.outgoing)
     return edge_dot(count / total.masked_fill(total == 0, 1), ones, with_dead_slots)
@@ -115,17 +124,19 @@ def topk_graph(
         )
     copies = 2 if symmetric else 1
     points, found = search_points("topk_graph", x, k, metric, batch, not loop, copies)
-    graph, score, share = scored_graph(*found, points.shape[0], symmetric)
+    most_choosers = x.shape[-2] - int(not loop)  # a point is chosen only within its own graph
+    graph, score, share = scored_graph(*found, points.shape[0], symmetric, most_choosers)
     incoming, outgoing, euclidean = graph.incoming, graph.transposed(), metric == "euclidean"
 
-    weight = _edge_scores(points, score, incoming, outgoing, euclidean, symmetric)
-    if euclidean and sigma is not None:
-        weight = _gaussian(weight, 1 / sigma)
-    elif euclidean:
-        weight = _gaussian(weight, _inverse_width(weight, share, graph, x, batch))
+    factor = None if euclidean else share
+    weight = _edge_scores(points, score, factor, incoming, outgoing, euclidean, symmetric)
+    if euclidean:
+        inverse = _inverse_width(weight, share, graph, x, batch) if sigma is None else 1 / sigma
+        weight = _gaussian(weight, inverse) * share
 
     if x.dim() == 3:
-        batch = owners(x[..., 0])
-    batch = None if batch is None else keepable(batch, copy=True)
-    weight = keepable(weight * share)
+        batch = keepable(owners(x[..., 0]))
+    elif batch is not None:
+        batch = keepable(batch, copy=True)  # the caller may change theirs
+    weight = keepable(weight)
     return Graph.from_csr(incoming, outgoing, weight, batch, padded=True, absolute_degrees=True)
