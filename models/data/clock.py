@@ -154,7 +154,7 @@ def _measure_uneven(clock: Column, times: np.ndarray, steps: np.ndarray) -> Timi
     if is_steady and 0 < missing <= max(MAX_LOST, MAX_LOST_SHARE * times.size):
         note = f"column {clock.name} skips {missing} sample{'s' * (missing > 1)}; read it anyway"
         return Timing(span / (count + missing), 2 * min(1, np.ptp(lost[~drops])) / count, note)
-    # How far it deviates from an evenly spaced clock, in samples.
+    # How far the clock deviates from an evenly spaced clock, in samples.
     drift = np.ptp((ticks - ticks[0]) * count / span - places)
     allowed = 2 * repeats.max() + (1 if is_steady and missing else MAX_LOST + 0.02 * count)
     # Samples for which the clock stands still at its start or end.

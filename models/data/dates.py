@@ -50,6 +50,8 @@ def _date_changes(column: Column) -> list[tuple[int, str, str]]:
     if column.size < 2 or not (column.kind in "OM" or (is_named_date and column.kind in "iu")):
         return []
     values = column.values
+    if column.kind in "iu" and 36_000 < values[0] < 73_000:  # Excel's day numbers, 1998 to 2099
+        values = np.datetime64("1899-12-30") + values.astype("timedelta64[D]")
     if column.kind == "M":
         # Timestamps that include the time of day are clocks, which `clock.measure` checks.
         values = values.astype("datetime64[D]")

@@ -13,7 +13,7 @@ SECONDS = 1 / 3  # three turns of a 10 Hz shaft, and a resolution of 3 Hz in the
 TURNS = 3  # a slower shaft gets a longer window, to hold this many turns
 WINDOW_WITHOUT_RATE = 4096
 MANY_FILES = 10  # a class with this many files can be learnt even from one window per file
-# By a class's number of files: the windows that each must hold for training, validation and test.
+# The windows per file that a class with only 1 or 2 files needs, to validate and test as well.
 WINDOWS_NEEDED = {1: MIN_WINDOWS_TO_CUT, 2: 2}
 # The share of a short file that a window may fill, since later files may be a little shorter.
 MAX_FILL = 0.97

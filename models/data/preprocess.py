@@ -29,7 +29,7 @@ class Preprocessing:
     """The form in which a run's network takes its signals. It is stored with the run."""
 
     window: int  # in samples
-    # After resampling; None if unknown, and frequencies are then in cycles per sample.
+    # The rate after resampling. If it is None, frequencies are in cycles per sample.
     sample_rate: float | None
     lowpass: float | None = None  # the cut-off in Hz, or None for no filter
     # The training files' rate, which is assumed for a later file that states none.

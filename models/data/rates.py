@@ -82,7 +82,7 @@ def sample_rate(
                 rate = _roundest(1 / interval, timing.precision)
             stated[f"column {clock.name} runs at"] = rate
             break
-        # A step of 1 under any other name is only a row counter.
+        # A column that steps by 1, and is not named as a time, only counts the rows.
         if timing.step != 1 or mentions_time(clock):
             if "\ufffd" in f"{clock.name} {clock.unit}" and not (stated or user_gave_rate):
                 raise InputError(

@@ -102,7 +102,7 @@ def open_source(source: Source, flags: ReadingFlags) -> Contents:
     if source.problem:
         raise InputError(source.problem)
     if source.row is not None:
-        # These two may differ from row to row, and would defeat the cache.
+        # The rate and speed may differ from row to row, so leave them out of the cache's key.
         table_flags = replace(flags, force_sample_rate=None, rpm=None)
         return _table(source.path, source.path.stat().st_mtime_ns, table_flags)
     contents = read_file(source.path, flags)

@@ -195,8 +195,10 @@ def _by_group(
     kind = split.kind
     # If each severity is a single part, as on CWRU, a held-out part takes its severity with it.
     # Then only the faults can be kept in training, not every (fault, severity) class.
-    graded = _by_class(r for r in recordings if r.source.severity)
-    one_part_per_severity = any(len({r.source.part for r in members}) == 1 for members in graded)
+    with_severity = _by_class(r for r in recordings if r.source.severity)
+    one_part_per_severity = any(
+        len({r.source.part for r in members}) == 1 for members in with_severity
+    )
     class_of = _fault if kind == "part" and one_part_per_severity else _class
 
     def group_of(recording: Recording) -> str:
@@ -298,8 +300,8 @@ def _drop_untrained_classes(split: Split) -> None:
 
     def is_in_training(segment: Segment) -> bool:
         fault, severity = _class(segment.recording)
-        graded = severity and split.scores_severity
-        return (fault, severity) in trained if graded else fault in faults
+        with_severity = severity and split.scores_severity
+        return (fault, severity) in trained if with_severity else fault in faults
 
     held_out = split.validation + split.test
     if split.kind == "part" and any(

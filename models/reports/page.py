@@ -83,7 +83,7 @@ def plain(text: str, most: int = 32) -> str:
 def _legend(axes: Axes, handles: Sequence[Artist], names: Sequence[str], **placing: Any) -> None:
     legend = axes.legend(handles, ["."] * len(names), **placing)
     for text, name in zip(legend.get_texts(), names, strict=True):
-        # Set afterwards, because legend() may drop a name that starts with _.
+        # The names are set afterwards, because legend() may drop a name that starts with _.
         text.set_text(plain(name))
 
 

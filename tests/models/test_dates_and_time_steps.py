@@ -9,7 +9,7 @@ from tests.models.samples import load, noise
 
 X = noise(1200)
 COUNT = np.arange(X.size)
-DATE_FORMS = ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%y", "%d-%b-%Y", "%Y%m%d"]
+DATE_FORMS = ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%y", "%d-%b-%Y", "%Y%m%d", "Excel"]
 
 
 def moments(start, days_lost=0):
@@ -34,7 +34,9 @@ def time_columns(times, layout):
 @pytest.mark.parametrize("layout", ["text", "numbers"])
 def test_the_date_may_change_only_at_midnight(tmp_path, form, layout):
     def dated(times):
-        return save(tmp_path, Date=times.strftime(form), **time_columns(times, layout))
+        day_numbers = (times - pd.Timestamp("1899-12-30")).days
+        dates = day_numbers if form == "Excel" else times.strftime(form)
+        return save(tmp_path, Date=dates, **time_columns(times, layout))
 
     for start in ("2026-05-02 12:00", "2026-05-02 23:59:59.5", "2026-12-31 23:59:59.5"):
         loaded = load(dated(moments(start)))

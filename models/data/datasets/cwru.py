@@ -28,7 +28,7 @@ _SENSORS = ("DE", "FE", "BA")  # drive end, fan end and base
 _VARIABLE = re.compile(rf"X(\d+)_({'|'.join(_SENSORS)})_time")
 
 
-# Two files also hold another recording's variables. For each pair of numbers, the file's own.
+# Files 99 and 175 also hold another recording's variables. This maps both numbers to the right one.
 _OWN_NUMBER = {frozenset((98, 99)): 99, frozenset((175, 217)): 175}
 
 

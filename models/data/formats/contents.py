@@ -119,7 +119,7 @@ class Contents:
     sample_rate: float | None = None
     rpm: float | None = None
     default_channel: str | None = None
-    # Its data set has several sample rates, so a run's rate must not be assumed.
+    # True if the file's data set has several sample rates, so that none may be assumed.
     needs_rate: bool = False
     # Columns that are not this recording's own, which are read only if named in full.
     other_columns: list[Column] = field(default_factory=list)

@@ -54,7 +54,7 @@ def sheets(path: Path) -> dict[str, str]:
         check_size(sum(member.file_size for member in archive.infolist()), "unpacks to")
     texts = {}
     with path.open("rb") as file, warnings.catch_warnings():
-        # Openpyxl warns about styles and extensions that it ignores.
+        # The library warns about styles and extensions that it ignores.
         warnings.simplefilter("ignore", UserWarning)
         for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
             sheet.reset_dimensions()  # many programs store a wrong size for the sheet

@@ -166,7 +166,7 @@ def _first_sample(lines: list[str], separator: str, decimal: str, example: Row, 
         )
         odd = [cell for cell, a, b in zip(row, found, kinds, strict=False) if a != b]
         damaged = len(found.rstrip()) == len(kinds) and all(map(is_damaged_number, odd))
-        # Or it starts with the same tag, or the same form of timestamp.
+        # It is data too if it starts with the same label as `example`, or a similar timestamp.
         return damaged or (kinds[leftmost] != "n" and cell_shape == example_shape)
 
     first = next((i for i, line in enumerate(lines) if is_sample(split(line, separator))), 0)

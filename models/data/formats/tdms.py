@@ -20,7 +20,7 @@ def read(path: Path) -> Contents:
         with TdmsFile.open(path) as again:
             return again[group][channel][:]
 
-    # Nptdms's warnings do not name the file, so a note below replaces them.
+    # The library's warnings do not name the file, so a note below replaces them.
     log_manager.set_level(logging.ERROR)
     file = TdmsFile.read_metadata(path)
     if file.file_status.incomplete_final_segment and not any(map(len, _channels(file))):
