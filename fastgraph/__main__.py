@@ -1,4 +1,4 @@
-"""`python -m fastgraph`: versions, the back ends found, and why any is missing."""
+"""`python -m fastgraph` prints versions, the available back ends, and why others are missing."""
 
 import platform
 from importlib import metadata

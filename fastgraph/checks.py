@@ -1,4 +1,4 @@
-"""Checks of users' input. Every message names the op, the rule and the value."""
+"""Input validation. Every error message names the op, the broken rule and the offending value."""
 
 import operator
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from torch import Tensor
 from .dispatch import holds, require
 from .dispatch.sizes import MAX_SIZE, is_size, is_within
 
-_FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+FLOAT_TYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 _INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 
 
@@ -40,8 +40,11 @@ def _check_shape(op: str, name: str, x: Tensor, shape: Sequence[int | str]) -> N
 def check_floats(
     op: str, name: str, x: Any, shape: Sequence[int | str] | None = None, like: Tensor | None = None
 ) -> None:
-    """`x` is a float tensor of this shape (a letter stands for any size), on `like`'s device."""
-    _check_tensor(op, name, x, "a floating-point", _FLOATS, like)
+    """Checks that `x` is a float tensor of this shape, on the same device as `like`.
+
+    A string in `shape`, such as "N", matches any size and appears in the error message.
+    """
+    _check_tensor(op, name, x, "a floating-point", FLOAT_TYPES, like)
     if shape is not None:
         _check_shape(op, name, x, shape)
 
@@ -49,13 +52,13 @@ def check_floats(
 def check_integers(
     op: str, name: str, x: Any, shape: Sequence[int | str], like: Tensor | None = None
 ) -> None:
-    """`x` is an integer tensor of this shape, on `like`'s device."""
+    """Checks that `x` is an integer tensor of this shape, on the same device as `like`."""
     _check_tensor(op, name, x, "an integer", _INTEGERS, like)
     _check_shape(op, name, x, shape)
 
 
 def check_count(op: str, name: str, value: Any, least: int = 0) -> int:
-    """`value` as an integer, which must lie between `least` and the size limit."""
+    """Returns `value` as an integer, after checking that `least` <= value <= `MAX_SIZE`."""
     if not is_size(value):
         try:
             value = operator.index(value)
@@ -73,12 +76,18 @@ def check_option(op: str, name: str, value: Any, options: Sequence[Any]) -> None
 
 
 def checked_positive(op: str, name: str, x: Tensor) -> Tensor:
-    """`x`, if all of it is positive. Use the result: a compiler deletes a check that is unused."""
+    """Returns `x`, after checking that every element is positive and finite.
+
+    Use the returned tensor: `torch.compile` removes a check whose result is unused.
+    """
     rule = f"{op}: {name} must be positive and finite"
     return require(x, (x > 0) & x.isfinite(), "ValueError", rule)
 
 
 def checked_indices(op: str, index: Tensor, size: int) -> Tensor:
-    """`index`, if all of it lies in [0, size). Use the result, as for `checked_positive`."""
+    """Returns `index`, after checking that every element lies in [0, size).
+
+    Use the returned tensor: `torch.compile` removes a check whose result is unused.
+    """
     rule = op + ": node indices must be in [0, {limit})"
     return require(index, (index >= 0) & (index < size), "IndexError", rule, size)

@@ -118,7 +118,7 @@ def sources(*folders):
 def test_only_dispatch_knows_back_ends_modes_and_torchs_private_names():
     asking = re.compile(
         r"torch(\.\w+)*\._[a-zA-Z]|is_(dynamo_)?compiling|is_exporting|is_tracing|onnx_export"
-        r"|\b(exporting|needs_plain_torch|only_runs|on_gpu_kernels|forced|backend)\("
+        r"|\b(exporting|needs_plain_torch|is_plain_eager|on_gpu_kernels|forced|backend)\("
     )
     found = {name: asking.search(text) for name, text in sources("graph", "ops", "nn").items()}
     assert {name: match[0] for name, match in found.items() if match} == {}

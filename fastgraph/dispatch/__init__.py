@@ -1,7 +1,7 @@
-"""Back ends, torch's modes, and every use of torch's private API.
+"""Back-end selection, support for torch's execution modes, and all use of torch's private API.
 
-Ops never ask which back end or mode is active. They declare a `primitive`, give it a gradient with
-`differentiable`, and use the functions here wherever running, compiling and exporting must differ.
+Ops do not ask which back end or mode is active. They declare a `primitive`, give it a gradient with
+`differentiable`, and call the helpers here wherever eager, compiled and exported code must differ.
 """
 
 from .backends import backend

@@ -1,7 +1,7 @@
-"""Finds the back ends, and picks the one that serves a call.
+"""Loads the back ends, and picks the one that runs a call.
 
-A back end is an object with a function for each primitive that it has a kernel for. The headers in
-`csrc/` are their contracts.
+A back end is an object with one function for each primitive that it has a kernel for. The headers
+in `csrc/` specify what those functions compute.
 """
 
 import ctypes
@@ -33,7 +33,10 @@ class BackendError(RuntimeError):
 
 
 class StaleExtension(BackendError):
-    """No other back end stands in for this one: whoever changed its sources wants to run them."""
+    """The extension was built from sources that have changed since.
+
+    No other back end is tried after this error, because that would hide the outdated build.
+    """
 
 
 def _extension(name: str) -> ModuleType:
@@ -44,7 +47,8 @@ def _extension(name: str) -> ModuleType:
         raise BackendError(f"the extension {name} cannot be imported ({error}): {fix}") from error
     in_checkout = (sources.CSRC / "common" / "bind.h").is_file()
     if in_checkout and module.fingerprint != sources.fingerprint(name):
-        if Path(module.__file__ or "").parent == sources.CSRC.parent:  # it hides an installed one
+        # An extension built in place shadows an installed one, so it must be rebuilt in place.
+        if Path(module.__file__ or "").parent == sources.CSRC.parent:
             fix = "run `pip install -e .` in the fastgraph checkout"
         raise StaleExtension(f"the extension {name} was built from other sources: {fix}")
     return module
@@ -83,7 +87,7 @@ def _load_triton() -> Any:
 
 @functools.cache
 def load(name: str) -> Any:
-    """The kernels of a back end, or a `BackendError`."""
+    """Returns the kernels of a back end. Raises `BackendError` if it cannot run here."""
     if name in CPU_BACKENDS:
         return _load_cpu(name)
     return _load_cuda() if name == "cuda" else _load_triton()
@@ -121,7 +125,7 @@ def forced() -> str:
 
 
 def _is_emulated(choice: str) -> bool:
-    """Whether a forced GPU back end takes CPU tensors. Beside a real GPU, it leaves them alone."""
+    """Whether a forced GPU back end runs on CPU tensors, which it does only if there is no GPU."""
     return choice in GPU_BACKENDS and not torch.cuda.is_available()
 
 
@@ -139,15 +143,22 @@ def _name(device_type: str, choice: str) -> str:
 
 
 def backend(device: torch.device | str = "cpu") -> str:
-    """The name of the back end that serves tensors on `device`, such as "avx512" or "cuda".
+    """The name of the back end that runs ops on tensors of this device.
 
-    The environment variable `FASTGRAPH_BACKEND` forces one.
+    Args:
+        device: A `torch.device`, or a name such as "cpu" or "cuda".
+
+    Returns:
+        "avx512", "avx2", "sse2" or "neon" for a CPU, "cuda" or "triton" for a GPU, or "reference"
+        (plain torch) for any other device. The environment variable `FASTGRAPH_BACKEND` overrides
+        the choice.
     """
     return _name(torch.device(device).type, forced())
 
 
 @functools.cache
 def _serving(primitive: str, device_type: str, dtype: torch.dtype, choice: str) -> str | None:
+    """The name of the back end with a kernel for this primitive, device and dtype, or None."""
     name = _name(device_type, choice)
     if name in GPU_BACKENDS:
         reads = dtype != torch.float64

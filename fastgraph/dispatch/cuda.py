@@ -1,4 +1,4 @@
-"""Torch's side of the CUDA back end: whether the module can run, and what its launchers borrow."""
+"""The Python side of the CUDA back end: compatibility checks, and torch services for launchers."""
 
 import importlib.util
 from collections.abc import Callable
@@ -12,12 +12,16 @@ _REINSTALL = "and run `pip install .` in the fastgraph checkout"
 
 
 class Runtime:
-    """Scratch comes from torch's allocator, which a captured graph and its memory limits know."""
+    """The torch functions that the CUDA launchers call back into.
+
+    Scratch memory comes from torch's allocator, so it works with CUDA graph capture and counts
+    toward torch's memory limits.
+    """
 
     host_memory = False
 
     def enter_device(self, device: int) -> int:
-        """Makes `device` current, and returns the one that was."""
+        """Makes `device` the current device, and returns the previous one."""
         return torch.cuda._exchange_device(device)
 
     def leave_device(self, previous: int) -> None:
@@ -31,11 +35,11 @@ class Runtime:
         return torch.empty(size, dtype=torch.uint8, device=torch.device("cuda", device))
 
     def argsort(self, keys: Tensor) -> Tensor:
-        """The order of int64 keys, which were written to scratch from `allocate`."""
+        """The stable sort order of int64 keys, which are in a buffer from `allocate`."""
         return keys.view(torch.int64).argsort(stable=True)
 
     def sort(self, keys: Tensor) -> tuple[Tensor, Tensor]:
-        """The same for int32 keys: the sorted keys, and their order."""
+        """Stably sorts int32 keys in a buffer from `allocate`. Returns the keys and their order."""
         return keys.view(torch.int32).sort(stable=True)
 
     def running_sum(self, counts: Tensor) -> None:
@@ -47,9 +51,9 @@ def _version(number: int) -> str:
 
 
 def why_unusable(load_module: Callable[[], Any]) -> str | None:
-    """The reason that the CUDA kernels cannot run on the current GPU, or None. Launches nothing."""
+    """Why the CUDA kernels cannot run on the current GPU, or None. No kernel is launched."""
     if torch.version.hip:
-        return "this torch is built for ROCm, which Triton serves"
+        return "this torch is built for ROCm, which needs the triton back end"
     if importlib.util.find_spec(MODULE) is None:
         return f"not built: put nvcc 12 or newer on PATH, {_REINSTALL}"
     module = load_module()

@@ -1,4 +1,4 @@
-"""Gives kernels their gradients."""
+"""Connects kernels to autograd."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,7 +17,7 @@ def has_gradient(*tensors: Tensor | None) -> bool:
 
 
 class _NoBackward:
-    """The context of a `forward` that runs as an ordinary function."""
+    """A dummy `ctx`, for calling an `autograd.Function`'s `forward` as an ordinary function."""
 
     def __init__(self, arguments: int) -> None:
         self.needs_input_grad = (False,) * arguments
@@ -30,7 +30,10 @@ class _NoBackward:
 
 
 def _without_repeats(arguments: Sequence[Any]) -> list[Any]:
-    """`torch.compile` refuses an `autograd.Function` that is given one tensor twice."""
+    """Replaces each repeat of a tensor by a view of it.
+
+    `torch.compile` refuses an `autograd.Function` that is given the same tensor twice.
+    """
     return [
         x.view_as(x) if isinstance(x, Tensor) and any(x is y for y in arguments[:i]) else x
         for i, x in enumerate(arguments)
@@ -43,18 +46,20 @@ def differentiable(
     plain: Callable[..., Any] | None = None,
     autocasts: bool = False,
 ) -> Callable[..., Any]:
-    """A callable that applies the `autograd.Function` `function`, whose first argument is a tensor.
+    """Wraps an `autograd.Function` whose `forward` and `backward` call primitives.
 
-    Its `forward` and `backward` call primitives, and need no second version: where `kernel` runs as
-    its default, `forward` runs as an ordinary function that autograd differentiates, and under
-    `create_graph` the primitives of `backward` run as theirs. For that, whatever `backward`
-    computes with must be a saved input or output.
+    The function needs no separate plain-torch version. When `kernel` would run as its plain-torch
+    default, `forward` is called as an ordinary function, and autograd differentiates its ops.
+    Under `create_graph=True`, the primitives in `backward` run as their defaults, which gives
+    second derivatives. For those to be right, every tensor that `backward` uses must be a saved
+    input or output.
 
     Args:
-        function: The `autograd.Function`.
-        kernel: The primitive that `forward` rests on.
-        plain: A quicker way than `forward` to get the result from torch's own ops.
-        autocasts: Whether `plain` is an op whose type autocast chooses.
+        function: The `autograd.Function`. Its first argument must be a tensor.
+        kernel: The main primitive that `forward` calls.
+        plain: An optional plain-torch function to call in place of `forward` when there is no
+            kernel, for ops where that is faster.
+        autocasts: Also call `plain` under autocast, so that autocast chooses the result's dtype.
     """
 
     def call(*arguments: Any) -> Any:
@@ -74,7 +79,10 @@ def differentiate(
     inputs: Sequence[Tensor | None],
     grads: Sequence[Tensor | None],
 ) -> list[Tensor | None]:
-    """The gradients of `inputs` through `reference`, in a form that can be differentiated again."""
+    """Backpropagates `grads` through `reference(*inputs)`, and returns the inputs' gradients.
+
+    The result is itself differentiable. None is allowed among the inputs and among the gradients.
+    """
     present = [i for i, t in enumerate(inputs) if t is not None]
     used = [i for i, g in enumerate(grads) if g is not None]
 
@@ -83,6 +91,6 @@ def differentiate(
         outputs = reference(*(given.get(i) for i in range(len(inputs))))
         return [outputs[i] for i in used]
 
-    pull = torch.func.vjp(call, *(inputs[i] for i in present))[1]
-    found = dict(zip(present, pull([grads[i] for i in used]), strict=True))
+    backward = torch.func.vjp(call, *(inputs[i] for i in present))[1]
+    found = dict(zip(present, backward([grads[i] for i in used]), strict=True))
     return [found.get(i) for i in range(len(inputs))]

@@ -1,4 +1,4 @@
-"""Whether a module's arithmetic may be done for it, or the module has to be called."""
+"""Decides whether a fused op may replace a call to a module, such as a `Linear`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +10,10 @@ _FORWARDS: dict[type, Any] = {}
 
 
 def remember_forwards(*kinds: type) -> tuple[type, ...]:
-    """Notes each class's own `forward`, so that `is_plain` can tell when it has been patched."""
+    """Records each class's original `forward`, so that `is_plain` can detect a patched one.
+
+    A `forward` that was defined outside the modules of the class and its bases counts as patched.
+    """
     for kind in kinds:
         forward = kind.forward  # type: ignore[attr-defined]
         home = getattr(forward, "__globals__", {}).get("__name__")
@@ -21,20 +24,20 @@ def remember_forwards(*kinds: type) -> tuple[type, ...]:
 
 
 def is_patched(kind: Any) -> bool:
-    """Whether the `forward` of a class given to `remember_forwards` is no longer its own."""
+    """Whether the `forward` of a class given to `remember_forwards` has been replaced."""
     return kind.forward is not _FORWARDS[kind]
 
 
 def is_ordinary(weight: torch.Tensor) -> bool:
-    """Whether `weight` is no subclass with a product of its own, as a quantised one is."""
+    """Whether `weight` is a regular tensor, and not a subclass such as a quantised tensor."""
     return type(weight) in (torch.nn.Parameter, torch.Tensor) or torch.compiler.is_compiling()
 
 
 def is_plain(module: Any, kinds: Sequence[type]) -> bool:
-    """Whether calling `module` would do just what one of `kinds` does, with nobody watching.
+    """Whether `module` is an unmodified instance of one of `kinds`, so its call may be skipped.
 
-    That rules out a subclass, a patched `forward`, and any hook, the global ones too. The classes
-    must have been given to `remember_forwards`.
+    A subclass, a patched `forward` or any hook, including a global hook, makes this false. The
+    classes must have been given to `remember_forwards`.
     """
     return type(module) in kinds and not (
         is_patched(type(module))

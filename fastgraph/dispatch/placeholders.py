@@ -1,4 +1,7 @@
-"""Tensors that have a shape and a place in autograd's graph before they have values."""
+"""Placeholder tensors, which have a shape and an autograd node before their values are computed.
+
+`ops/messages` builds its deferred tensors on these.
+"""
 
 import contextlib
 import copy
@@ -16,7 +19,7 @@ _TRACERS = [getattr(torch._C._TorchDispatchModeKey, key) for key in ("FAKE", "PR
 
 
 def may_defer() -> bool:
-    """Whether ops run on real values now, with no compiler, tracer or transform following them."""
+    """Whether placeholders can be used: no compiler, tracer or function transform is active."""
     if torch.compiler.is_compiling() or needs_plain_torch():
         return False
     return not torch._C._len_torch_dispatch_stack() or all(
@@ -25,7 +28,7 @@ def may_defer() -> bool:
 
 
 def has_compiled_part(module: torch.nn.Module) -> bool:
-    """Whether some part of `module` was compiled or scripted, and so wants ordinary tensors."""
+    """Whether a submodule is compiled or scripted. Such code cannot take placeholders."""
     return any(
         isinstance(part, torch.jit.ScriptModule)
         or "_orig_mod" in part._modules
@@ -41,12 +44,15 @@ def is_compiled(function: Any) -> bool:
 
 
 def is_on_host(x: Tensor) -> bool:
-    """Whether reading `x` waits for no GPU, be it a real or an emulated one."""
+    """Whether `x` is a CPU tensor that runs on the CPU kernels, and not on an emulated GPU."""
     return x.is_cpu and not on_gpu_kernels(x)
 
 
 def torch_state() -> tuple[Any, ...]:
-    """All the settings that decide what an op computes and what autograd records of it."""
+    """A snapshot of the settings that affect an op's result or its autograd record.
+
+    The first element is the grad mode.
+    """
     return (
         torch.is_grad_enabled(),
         torch._C._is_fwd_grad_enabled(),  # off inside an `autograd.Function`, unlike in `no_grad`
@@ -61,13 +67,17 @@ def _autocast_types() -> tuple[torch.dtype, ...]:
     return torch.get_autocast_dtype("cpu"), torch.get_autocast_dtype("cuda")
 
 
-def unseen() -> Any:
-    """A context whose ops no `TorchFunctionMode` sees."""
+def no_torch_function() -> Any:
+    """A context that disables every `TorchFunctionMode`."""
     return torch._C.DisableTorchFunction()
 
 
 class Placeholder(Tensor):
-    """A tensor without memory. Whatever reaches it past a `TorchFunctionMode` calls `resolve`."""
+    """A tensor with no memory yet.
+
+    A `TorchFunctionMode` is expected to intercept the ops on it. If an op reaches the dispatcher
+    anyway, for example from C++, `resolve` is called first to compute the values.
+    """
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
@@ -78,30 +88,30 @@ class Placeholder(Tensor):
         return self
 
     def resolve(self) -> None:
-        """Must `fill` the tensor, unless that has been done."""
+        """Subclasses compute the values and pass them to `fill`, unless that is already done."""
         raise NotImplementedError
 
     def fill(self, values: Tensor) -> None:
-        """Takes the memory of `values`, and keeps its own place in autograd's graph."""
+        """Makes this tensor share the memory of `values`. Its autograd node does not change."""
         with torch._C._DisableTorchDispatch():
             self.data = values.detach()
 
     def can_become(self) -> bool:
-        """Whether only Python's own references lead to this tensor, as `become` requires."""
+        """Whether `become` is possible: no C++ owner and no weak reference holds this tensor."""
         return self._use_count() == 1 and not weakref.getweakrefs(self)  # type: ignore[attr-defined]
 
     def become(self, other: Tensor) -> None:
-        """Turns this very object into `other`, which nothing else may hold."""
+        """Swaps `other` into this Python object, in place. Nothing else may refer to `other`."""
         attributes = self.__dict__
         torch.utils.swap_tensors(self, other)
         self.__dict__ = attributes | self.__dict__
 
     @contextlib.contextmanager
-    def unrecorded(self) -> Iterator[None]:
-        """A context in which to compute this tensor's values, whatever the caller's settings."""
+    def computing_values(self) -> Iterator[None]:
+        """A context for computing this tensor's values, with autograd, autocast and modes off."""
         inference = contextlib.nullcontext() if self.is_inference() else outside_inference_mode()
         no_autocast, no_transforms = torch._C._DisableAutocast, torch._C._DisableFuncTorch
-        with unseen(), inference, torch.no_grad(), no_autocast(), no_transforms():
+        with no_torch_function(), inference, torch.no_grad(), no_autocast(), no_transforms():
             yield
 
     @classmethod
@@ -109,14 +119,15 @@ class Placeholder(Tensor):
         cls, func: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        with unseen():
+        with no_torch_function():
             for leaf in torch.utils._pytree.tree_leaves((args, kwargs)):
                 if isinstance(leaf, Placeholder):
                     leaf.resolve()
             with torch._C._DisableTorchDispatch():
                 return func(*args, **kwargs)
 
-    # torch refuses these for a subclass, or would read the memory before it is there.
+    # torch refuses the methods below on a subclass, or would read memory that does not exist yet.
+    # `detach` goes through `__torch_dispatch__`, so it computes the values and gives a real tensor.
 
     def _ordinary(self) -> Tensor:
         return self.detach().requires_grad_(self.requires_grad)

@@ -1,4 +1,4 @@
-"""The floating-point types that each back end reads and sums in."""
+"""Chooses the floating-point types in which each back end reads, multiplies and accumulates."""
 
 import torch
 from torch import Tensor
@@ -15,9 +15,10 @@ def accumulator(dtype: torch.dtype) -> torch.dtype:
 
 
 def stored(x: Tensor, bfloat16: bool = False) -> Tensor:
-    """`x` in a type that its back end reads.
+    """Returns `x`, converted to float32 if it is in half precision and its kernels cannot read it.
 
-    The GPU kernels read half precision. `bfloat16` says that the op's CPU kernels read that too.
+    All GPU kernels read float16 and bfloat16. Pass `bfloat16=True` if this op's CPU kernels read
+    bfloat16 too.
     """
     if x.element_size() > 2:
         return x
@@ -26,7 +27,7 @@ def stored(x: Tensor, bfloat16: bool = False) -> Tensor:
 
 
 def is_autocast(x: Tensor) -> bool:
-    """Whether autocast chooses the type of a dense product of `x`."""
+    """Whether autocast is enabled on `x`'s device."""
     return not x.is_meta and torch.is_autocast_enabled(x.device.type)
 
 
@@ -41,6 +42,6 @@ def product_type(x: Tensor) -> torch.dtype:
 
 
 def widest(x: Tensor) -> Tensor:
-    """`x` in float64 if its device has that. Added one by one, a hub's terms would lose digits."""
+    """Returns `x` in float64 where possible, so that long sequential sums stay accurate."""
     has_double = (x.is_cpu or x.is_cuda) and not exporting()
     return x.double() if has_double and x.is_floating_point() else x

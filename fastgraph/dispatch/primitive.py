@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from .backends import forced, kernels_with
-from .modes import needs_plain_torch, only_runs
+from .modes import is_plain_eager, needs_plain_torch
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -18,7 +18,7 @@ LIBRARY = torch.library.Library("fastgraph", "DEF")
 
 
 class _ShapesOnly:
-    """The back end of fake tensors: outputs are allocated as usual, and nothing fills them."""
+    """A back end whose kernels do nothing. Launchers use it to give fake tensors their shapes."""
 
     def __getattr__(self, name: str) -> Callable[..., None]:
         return lambda *arguments: None
@@ -32,13 +32,16 @@ _SCALARS = frozenset({type(None), bool, int, float, str})
 
 
 def _are_ordinary(arguments: Sequence[Any], recording: bool) -> bool:
-    """Whether each tensor's memory simply holds its values, and autograd has nothing to record."""
+    """Whether a kernel can take these arguments directly, without torch's dispatcher.
+
+    That needs regular tensors whose memory holds their values, and no gradient to record.
+    """
     for argument in arguments:
         kind = type(argument)
         if kind in _SCALARS:
             continue
         if kind in _ORDINARY:
-            # Autograd can negate a tensor by a flag, and make one of zeros that has no memory.
+            # Autograd sometimes makes lazily negated tensors, and zero tensors with no memory.
             if (
                 argument.is_neg()
                 or argument._is_zerotensor()
@@ -74,7 +77,7 @@ def _device_type(x: Tensor) -> str:
 
 
 class Primitive(Generic[P, R]):
-    """See `primitive`."""
+    """A kernel launcher paired with its plain-torch default. Create one with `primitive`."""
 
     def __init__(self, launch: Any, default: Any, flops: Callable[..., int] | None) -> None:
         self.name = name = launch.__name__.removeprefix("_")
@@ -97,32 +100,38 @@ class Primitive(Generic[P, R]):
         self.run, self.op = run, getattr(torch.ops.fastgraph, name).default
 
     def has_kernel(self, x: Tensor) -> bool:
-        """Whether a kernel serves a call whose first tensor is `x`."""
-        if not only_runs() and needs_plain_torch():
+        """Whether a call whose first tensor is `x` runs on a kernel, and not as the default."""
+        if not is_plain_eager() and needs_plain_torch():
             return False
         return _has_kernel(self.name, _device_type(x), x.dtype, forced())
 
     def beats_torch(self, x: Tensor, large: bool) -> bool:
-        """For a kernel that only fuses a few torch ops, as a compiler would: whether to call it."""
+        """Whether to call a kernel whose only benefit is to fuse a few torch ops.
+
+        It pays off only on `large` inputs, and not under `torch.compile`, which fuses them itself.
+        """
         return not torch.compiler.is_compiling() and large and self.has_kernel(x)
 
     def __call__(self, *arguments: P.args, **_: P.kwargs) -> R:
-        """The one place where an implementation is picked."""
+        """Runs the kernel or the default. This is the only place that chooses between them."""
         recording = torch.is_grad_enabled()
-        # The dispatcher costs as much as a small graph's kernel, so it is used only if a compiler,
-        # a mode, the profiler or a special tensor needs it.
-        if only_runs() and not _profiler_enabled() and _are_ordinary(arguments, recording):
+        # torch's dispatcher takes as long as a kernel on a small graph, so it is bypassed unless a
+        # compiler, a dispatch mode, the profiler or a tensor subclass needs it.
+        if is_plain_eager() and not _profiler_enabled() and _are_ordinary(arguments, recording):
             return self.run(*arguments)
         first: Any = arguments[0]
-        served = self.has_kernel(first if isinstance(first, Tensor) else first[0])
-        if not served or (recording and requires_grad(arguments)):
+        has_kernel = self.has_kernel(first if isinstance(first, Tensor) else first[0])
+        if not has_kernel or (recording and requires_grad(arguments)):
             return self.default(*arguments)
         if not torch.compiler.is_compiling():
-            self._introduce_to_flop_counters()
+            self._register_flop_formula()
         return self.op(*arguments)
 
-    def _introduce_to_flop_counters(self) -> None:
-        """Registering for all counters in advance would import their module, and Triton with it."""
+    def _register_flop_formula(self) -> None:
+        """Adds this op's formula to each active `FlopCounterMode`.
+
+        Registering it globally would import `torch.utils.flop_counter`, which imports Triton.
+        """
         for mode in _get_current_dispatch_mode_stack() if self.flops else ():
             formulas = getattr(getattr(mode, "counter", None), "flop_registry", None)
             if formulas is not None:
@@ -136,19 +145,21 @@ class Primitive(Generic[P, R]):
 def primitive(
     default: Callable[..., Any], flops: Callable[..., int] | None = None
 ) -> Callable[[Callable[Concatenate[Any, P], R]], Primitive[P, R]]:
-    """Makes a primitive of `launch(kernels, ...)`, which allocates outputs and has them filled.
+    """A decorator that turns a launcher, `launch(kernels, *arguments)`, into a `Primitive`.
+
+    The launcher allocates the outputs, calls the kernel of its own name to fill them, and returns
+    them. The primitive takes the same arguments, by position, without `kernels`. It has no gradient
+    of its own: see `differentiable`.
 
     Args:
-        default: The same function in plain, differentiable torch. It is the specification. It runs
-            if the back end has no kernel of the launcher's name for the device and type of the
-            first tensor, and whenever autograd, a transform or an exporter has to see every step.
-        flops: The arithmetic of a call with these arguments, for torch's `FlopCounterMode`.
-
-    Arguments are positional. A kernel has no gradient of its own: see `differentiable`.
+        default: The same function in plain, differentiable torch, which specifies the result. It
+            runs if the back end has no kernel for the device and dtype of the first tensor, and
+            whenever autograd, a function transform or an exporter has to record each step.
+        flops: Counts the floating-point operations of a call, for torch's `FlopCounterMode`.
     """
     return lambda launch: Primitive(launch, default, flops)
 
 
 def dense(*tensors: Tensor | None) -> list[Any]:
-    """The tensors in the contiguous layout that kernels take."""
+    """Makes each tensor contiguous, as the kernels require. None is passed through."""
     return [t if t is None else t.contiguous() for t in tensors]

@@ -1,4 +1,4 @@
-"""Objects that hold tensors: as inputs of `torch.export` and `torch.func`, and in caches."""
+"""Pytree support, so that objects such as `Graph` can be exported, transformed and cached."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,7 +10,10 @@ from .modes import exporting, keepable
 
 
 def lasting_copy(container: Any) -> Any:
-    """A copy for later calls, or None where this call's tensors mean nothing after it."""
+    """A deep copy of `container` that can be cached for later calls.
+
+    Returns None under export or `torch.func`, whose tensors are invalid after the call.
+    """
     if exporting() or torch._C._are_functorch_transforms_active():
         return None
     return pytree.tree_map_only(torch.Tensor, lambda x: keepable(x, copy=True), container)
@@ -19,7 +22,11 @@ def lasting_copy(container: Any) -> Any:
 def register_container(
     kind: type, names: Sequence[str], flatten: Callable[..., Any], unflatten: Callable[..., Any]
 ) -> None:
-    """`flatten` gives an object's parts, one for each of `names`, and its other state."""
+    """Registers the class `kind` as a pytree node.
+
+    `flatten` returns an object's children, one for each of `names`, and its remaining state.
+    `unflatten` rebuilds the object from those two.
+    """
 
     def flatten_with_keys(container: Any) -> tuple[list[Any], Any]:
         parts, state = flatten(container)

@@ -1,4 +1,4 @@
-"""Sizes, which are integers when run, symbols when compiled, and tensors when traced."""
+"""Helpers for sizes: integers in eager mode, symbolic when compiled, and tensors when traced."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,16 +8,21 @@ from torch import Tensor
 
 from .modes import exporting
 
-MAX_SIZE = 2**31 - 1024  # nodes, edges and k: indices are 32 bits wide, with room to round up
+# The limit on nodes, edges and k. Indices are 32 bits wide, and kernels round sizes up to a block.
+MAX_SIZE = 2**31 - 1024
 
 
 def holds(condition: Any) -> bool:
-    """`condition` on sizes. Where a compiler cannot know them, the compiled code asserts it."""
+    """Evaluates a condition on sizes.
+
+    If the compiler cannot decide it, this returns True and the compiled code asserts it at runtime.
+    """
     if not torch.compiler.is_dynamo_compiling() and type(condition) is bool:
         return condition
     if not torch.compiler.is_compiling():
         return bool(condition)
-    from torch.fx.experimental.symbolic_shapes import guard_or_true  # slow, and loaded by now
+    # This import is slow, so it waits until the compiler has loaded the module anyway.
+    from torch.fx.experimental.symbolic_shapes import guard_or_true
 
     if not guard_or_true(condition):
         return False
@@ -26,7 +31,7 @@ def holds(condition: Any) -> bool:
 
 
 def is_known(size: int) -> bool:
-    """Whether code may branch on `size`. A compiler cannot know one that depends on the data."""
+    """Whether code may branch on `size`. When compiling, a data-dependent size is unknown."""
     if not torch.compiler.is_compiling():
         return True
     from torch.fx.experimental.symbolic_shapes import guard_or_false
@@ -35,7 +40,7 @@ def is_known(size: int) -> bool:
 
 
 def is_below(size: Any, limit: int) -> bool:
-    """Whether `size` is a plain integer under `limit`. A branch on a symbol would recompile."""
+    """Whether `size` < `limit`. Always False when compiling, to avoid a recompilation per size."""
     return not torch.compiler.is_dynamo_compiling() and type(size) is int and size < limit
 
 
@@ -44,7 +49,7 @@ def is_size(value: Any) -> bool:
 
 
 def is_within(size: Any, least: int) -> bool:
-    """Whether `size` lies between `least` and the limit. An exported program stays unbounded."""
+    """Whether `least` <= size <= `MAX_SIZE`. Always True on export, to leave sizes unbounded."""
     if not torch.compiler.is_dynamo_compiling() and type(size) is int:
         return least <= size <= MAX_SIZE
     return exporting() or holds((least <= size) & (size <= MAX_SIZE))
@@ -58,7 +63,7 @@ def smaller(a: Any, b: Any) -> Any:
 
 
 def count_from(value: Tensor, most: int) -> Any:
-    """The size that a scalar tensor holds, known to lie in [0, most]. This waits for a GPU."""
+    """Reads a scalar tensor as a size, which must lie in [0, most]. This waits for a GPU."""
     if torch.jit.is_tracing():
         return value.long()
     count = value.long().item()
@@ -69,9 +74,10 @@ def count_from(value: Tensor, most: int) -> Any:
 
 
 def call_on_rows(network: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    """`network(x)`, for `x` [..., rows, F] whose number of rows may depend on the data.
+    """Calls `network(x)`, for `x` [..., rows, F] whose number of rows may depend on the data.
 
-    A compiled batch norm must know that it gets two rows, so there `x` is padded to that many.
+    To compile a batch norm, torch must be able to prove that it gets at least two rows. So if the
+    number is unknown, `x` is padded to at least two rows, and the padding is cut from the result.
     """
     rows = x.shape[-2]
     if is_known(rows):

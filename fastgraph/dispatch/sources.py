@@ -1,4 +1,4 @@
-"""Fingerprints of the native sources, which tell a stale extension from a current one.
+"""Checksums of the C++ and CUDA sources, used to detect an extension that needs rebuilding.
 
 `setup.py` runs this file too, so it imports only the standard library.
 """
@@ -7,7 +7,7 @@ import zlib
 from pathlib import Path
 
 CSRC = Path(__file__).resolve().parents[2] / "csrc"
-_FOREIGN = {"_fastgraph_cpu": ("*.cu", "*.cuh"), "_fastgraph_cuda": ("cpu*",)}
+_EXCLUDED = {"_fastgraph_cpu": ("*.cu", "*.cuh"), "_fastgraph_cuda": ("cpu*",)}
 
 
 def fingerprint(module: str) -> int:
@@ -15,6 +15,6 @@ def fingerprint(module: str) -> int:
     checksum = 0
     for path in sorted(CSRC.rglob("*")):
         is_source = path.suffix in (".h", ".cpp", ".cu", ".cuh")
-        if is_source and not any(path.match(pattern) for pattern in _FOREIGN[module]):
+        if is_source and not any(path.match(pattern) for pattern in _EXCLUDED[module]):
             checksum = zlib.crc32(path.read_bytes(), checksum)
     return checksum

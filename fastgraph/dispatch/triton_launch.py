@@ -17,24 +17,30 @@ def power_of_two(n: int) -> int:
 
 
 def scratch(like: Tensor, *shape: int) -> Tensor:
-    """Unwritten float32 memory. Torch's allocator keeps it valid in stream order."""
+    """An uninitialised float32 tensor on the device of `like`, for a kernel's temporary results."""
     return like.new_empty(shape, dtype=torch.float32)
 
 
 def never_spill() -> dict[str, int]:
-    """Options for a kernel with many registers. Left to guess how many it may use, NVIDIA's
-    assembler spills a few to make room for one more warp. AMD has no such option."""
+    """Launch options for a kernel that needs many registers.
+
+    Without an explicit limit, NVIDIA's assembler spills a few registers to fit one more warp. AMD
+    has no such option.
+    """
     return {} if torch.version.hip else {"maxnreg": 255}
 
 
 def launch(kernel: Any, programs: int, like: Tensor, *arguments: Any, **constants: Any) -> None:
-    """Grids have one axis, because the other two end at 65,535."""
+    """Launches `programs` instances of `kernel` on the device of `like`.
+
+    The grid is one-dimensional, because CUDA limits the other two axes to 65,535.
+    """
     if like.is_cpu and not triton.knobs.runtime.interpret:
         raise ValueError(
             "the triton back end takes GPU tensors, got one on the CPU: move it, unset "
             "FASTGRAPH_BACKEND, or set TRITON_INTERPRET=1"
         )
-    constants.setdefault("enable_fp_fusion", True)  # Triton's own default is about to change
+    constants.setdefault("enable_fp_fusion", True)  # set explicitly: Triton's default may change
     if not programs:
         return
     if like.is_cuda and like.get_device() != torch.cuda.current_device():

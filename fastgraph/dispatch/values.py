@@ -1,4 +1,4 @@
-"""Checks of tensors' values that survive compiling, exporting, `vmap` and CUDA graph capture."""
+"""Checks on tensor values that also work under compile, export, `vmap` and CUDA graph capture."""
 
 from typing import Any
 
@@ -34,12 +34,18 @@ _OP = torch.ops.fastgraph.require.default
 
 
 def require(values: Tensor, good: Tensor, error: str, rule: str, limit: int = 0) -> Tensor:
-    """`values`, if all of the mask `good` is true. Use the result, or a compiler deletes the check.
+    """Returns `values` if every element of the mask `good` is true, and raises an error otherwise.
 
-    Otherwise this raises the `error` of that name, which states the `rule` and the first bad value.
-    "{limit}" in the rule stands for `limit`, which may be a symbolic size.
+    Use the returned tensor: `torch.compile` removes a check whose result is unused.
+
+    Args:
+        values: The tensor that is being checked.
+        good: A boolean mask of the same shape.
+        error: "IndexError" or "ValueError".
+        rule: The message, to which the first bad value is appended.
+        limit: Replaces "{limit}" in the message. It may be a symbolic size.
     """
-    if exporting():  # an exported program cannot raise our errors, but rejects a bad gather
+    if exporting():  # an exported program cannot raise our errors, so fail by a bad index instead
         failures = (~good).long().sum().clamp_max(1).view(1)
         return values + values.new_zeros(1).index_select(0, failures)[0]
     if can_inspect(good):

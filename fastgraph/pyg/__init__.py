@@ -1,4 +1,7 @@
-"""Everything that knows PyG. It is known by its names alone, and never imported."""
+"""`accelerate`, and all other code that depends on PyG's internals.
+
+PyG is never imported: its classes are recognised by their module and class names.
+"""
 
 from .accelerate import accelerate
 from .report import fusion_report

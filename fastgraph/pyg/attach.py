@@ -1,4 +1,4 @@
-"""Sets our methods on a module, and on each copy of it."""
+"""Installs our methods on a module, and reinstalls them when it is copied or unpickled."""
 
 import inspect
 from typing import Any
@@ -15,7 +15,7 @@ from .method import Method
 
 
 class DenseForward(Method):
-    """A dense layer outside the graph layers, on our matmul."""
+    """The `forward` of a linear layer outside the graph layers, which uses our CPU matmul."""
 
     name = "forward"
 
@@ -29,7 +29,7 @@ class DenseForward(Method):
 
 
 def is_large(x: Any) -> bool:
-    """Whether `x` is worth our checks. Inside a layer's call, the scope picks the matmul."""
+    """Whether `x` is large enough to gain. False inside a scope, which replaces `linear` itself."""
     return type(x) is Tensor and may_defer() and current_scope() is None and x.numel() > 2**14
 
 
@@ -40,6 +40,8 @@ def _detached(state: dict[str, Any]) -> dict[str, Any]:
 
 
 class _Reduce(Method):
+    """Copies and pickles the layer without our methods. `new_layer` restores them."""
+
     name = "__reduce_ex__"
 
     def __call__(self, protocol: int) -> Any:
@@ -50,6 +52,8 @@ class _Reduce(Method):
 
 
 class _Replicate(Method):
+    """Gives each `DataParallel` replica methods that are bound to that replica."""
+
     name = "_replicate_for_data_parallel"
 
     def __call__(self) -> Any:
@@ -71,14 +75,20 @@ class _SetState(Method):
 
 
 def new_layer(make: Any, arguments: Any) -> Any:
-    """The blank of a copied or unpickled layer. Pickles name this function, so it must stay."""
+    """Creates the empty object for a copy or an unpickled layer.
+
+    Pickles refer to this function by name, so it must not be renamed or moved.
+    """
     layer = make(*arguments)
     layer.__dict__[_SetState.name] = _SetState(layer)
     return layer
 
 
 def _reads_edges_itself(module: Any) -> bool:
-    """Whether `module` is one of PyG's layers that is no `MessagePassing`, nor passes all on."""
+    """Whether `module` is a PyG layer that takes `edge_index` but is not a `MessagePassing`.
+
+    Such a layer needs a `Graph` converted for it. Wrappers that forward `**kwargs` do not count.
+    """
     if not type(module).__module__.startswith("torch_geometric.nn.conv."):
         return False
     parameters = inspect.signature(module.forward).parameters
@@ -86,14 +96,14 @@ def _reads_edges_itself(module: Any) -> bool:
 
 
 def attach(module: Any) -> str | None:
-    """Accelerates `module` if it is a PyG layer or a dense one. Returns why not, if it cannot."""
-    internals.meet_modules()
+    """Accelerates `module` if it is a PyG or linear layer. If that fails, returns the reason."""
+    internals.register_modules()
     base, state = internals.message_passing(module), vars(module)
     if base is None and has_plain_forward(module) and "forward" not in state:
         state.update({kind.name: kind(module) for kind in (DenseForward, _Reduce, _Replicate)})
     if isinstance(state.get("forward"), Forward) or not (base or _reads_edges_itself(module)):
         return None
-    reason = None if base is None else internals.what_has_moved(module, base)
+    reason = None if base is None else internals.find_incompatibility(module, base)
     fuses = base is not None and reason is None
     state["forward"] = Forward(module, fuses)
     for kind in (_Reduce, _Replicate, *(propagate.METHODS if fuses else ())):

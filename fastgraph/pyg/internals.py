@@ -1,4 +1,4 @@
-"""What we rely on inside PyG, and the checks that it is still so."""
+"""The PyG internals that `accelerate` relies on, and checks that they are unchanged."""
 
 import inspect
 import sys
@@ -8,8 +8,8 @@ from ..dispatch import is_plain
 from ..dispatch.modules import remember_forwards
 from ..nn.linear import trust_linear
 
-# The methods of `MessagePassing` that we stand in front of, with their arguments.
-SEAMS = {
+# The methods of `MessagePassing` that we wrap, with their expected arguments.
+WRAPPED_METHODS = {
     "_check_input": ["self", "edge_index", "size"],
     "_index_select": ["self", "src", "index"],
     "aggregate": ["self", "inputs", "index", "ptr", "dim_size"],
@@ -21,23 +21,23 @@ _originals: dict[tuple[type, str], Any] = {}  # PyG's own methods, as first seen
 _aggregations: dict[type, str] = {}
 
 
-def is_pygs(kind: type) -> bool:
+def is_from_pyg(kind: type) -> bool:
     return kind.__module__.startswith("torch_geometric.")
 
 
 def message_passing(layer: Any) -> type | None:
-    """PyG's class `MessagePassing`, if `layer` is one."""
-    found = (k for k in type(layer).__mro__ if is_pygs(k) and k.__name__ == "MessagePassing")
+    """Returns PyG's class `MessagePassing` if `layer` is an instance of it, and otherwise None."""
+    found = (k for k in type(layer).__mro__ if is_from_pyg(k) and k.__name__ == "MessagePassing")
     return next(found, None)
 
 
 def is_known_version() -> bool:
-    """Whether this is the PyG whose formulas our layers and `edge_softmax` are tested against."""
+    """Whether this is the PyG version that our layers and `edge_softmax` are tested against."""
     return sys.modules["torch_geometric"].__version__.startswith("2.8.")
 
 
 def remember(kind: type, name: str) -> None:
-    """Notes a method of `kind` if PyG wrote it, for `is_original`."""
+    """Records a method of the class `kind` for `is_original`, if it is defined in PyG."""
     method = getattr(kind, name, None)
     if getattr(method, "__globals__", {}).get("__name__", "").startswith("torch_geometric."):
         _originals[kind, name] = method
@@ -48,9 +48,9 @@ def is_original(kind: type, name: str) -> bool:
     return getattr(kind, name, None) is _originals.get((kind, name))
 
 
-def what_has_moved(layer: Any, base: type) -> str | None:
-    """How this PyG differs from the one that we know, if it does."""
-    for name, arguments in SEAMS.items():
+def find_incompatibility(layer: Any, base: type) -> str | None:
+    """Describes how this PyG differs from what `accelerate` expects, or returns None."""
+    for name, arguments in WRAPPED_METHODS.items():
         method = getattr(base, name, None)
         if not callable(method) or list(inspect.signature(method).parameters) != arguments:
             return f"this PyG has no MessagePassing.{name}({', '.join(arguments[1:])})"
@@ -62,8 +62,8 @@ def what_has_moved(layer: Any, base: type) -> str | None:
     return f"in this PyG a layer has no {missing[0]}" if missing else None
 
 
-def meet_modules() -> None:
-    """Notes PyG's dense layer and simple aggregations, whose arithmetic we may then do for them."""
+def register_modules() -> None:
+    """Registers PyG's `Linear` and simple aggregations as modules that fused ops may replace."""
     dense = sys.modules.get("torch_geometric.nn.dense.linear")
     if hasattr(dense, "Linear"):
         trust_linear(dense.Linear)  # type: ignore[union-attr]
@@ -76,7 +76,7 @@ def meet_modules() -> None:
 
 
 def reduction(layer: Any) -> str | None:
-    """ "sum", "mean", "max" or "min", if that is all that the layer's `aggr_module` does."""
+    """The layer's aggregation if it is an unmodified sum, mean, max or min, and otherwise None."""
     module = layer.aggr_module
     kind = type(module)
     if kind not in _aggregations or not is_plain(module, (kind,)) or "reduce" in module.__dict__:

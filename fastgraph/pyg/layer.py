@@ -1,4 +1,4 @@
-"""An accelerated layer's `forward`, and how the layer is copied and pickled with it."""
+"""The `forward` of an accelerated layer."""
 
 import inspect
 import itertools
@@ -17,7 +17,10 @@ from .softmax import LayerScope
 
 
 class Forward(Method):
-    """Runs the layer whole on our own, or else its own code with deferred messages."""
+    """Runs fastgraph's equivalent layer if possible, or else the layer's own code with fusion.
+
+    With `fuses` false, it only converts `Graph` arguments before calling the layer's own code.
+    """
 
     name = "forward"
 
@@ -27,17 +30,17 @@ class Forward(Method):
         self.positional = [p.name for p in parameters if p.kind == p.POSITIONAL_OR_KEYWORD]
         self.names = [p.name for p in parameters]
         self.fuses = fuses
-        self.twin = whole.twin_of(layer) if fuses and self.replaced is None else None
+        self.adapter = whole.adapter_for(layer) if fuses and self.replaced is None else None
         self.latest: Log | str = "not called yet"  # for `fusion_report`
 
     def _note(self, outcome: Log | str) -> None:
-        if not torch.compiler.is_compiling():
+        if not torch.compiler.is_compiling():  # compiled code should not modify the layer
             self.latest = outcome
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         given = dict(zip(self.positional, args, strict=False)) | kwargs
-        if self.twin is not None and len(given) == len(args) + len(kwargs):
-            out = self.twin.run(given)
+        if self.adapter is not None and len(given) == len(args) + len(kwargs):
+            out = self.adapter.run(given)
             if out is not None:
                 self._note(f"ran whole as fastgraph.nn.{type(self.layer).__name__}")
                 return out
@@ -61,7 +64,7 @@ class Forward(Method):
         return self.plain(*args, **kwargs)
 
     def _without_graphs(self, args: Any, kwargs: Any, given: dict[str, Any]) -> tuple[Any, Any]:
-        """The arguments with an `edge_index` for each `Graph`, and with its weights and size."""
+        """Replaces each `Graph` by its `edge_index`, and passes on its weights and size."""
         graphs = [x for x in (*args, *kwargs.values()) if isinstance(x, Graph)]
         args = [_as_edge_lists(x) for x in args]
         kwargs = {name: _as_edge_lists(x) for name, x in kwargs.items()}

@@ -1,4 +1,4 @@
-"""A method that is set on one layer, in front of its class's, so that the class stays the same."""
+"""Overrides a method on a single layer instance, so that its class is not modified."""
 
 import inspect
 import sys
@@ -9,7 +9,10 @@ from .internals import is_original
 
 
 class Method:
-    """To `inspect` and TorchScript it looks like the method that it stands in front of."""
+    """A callable that is stored on `layer` and shadows the method called `name`.
+
+    To `inspect` and TorchScript, it looks like the original method.
+    """
 
     name = ""
 
@@ -24,28 +27,33 @@ class Method:
         return getattr(type(self.layer), self.name).__get__(self.layer)
 
     def plain(self, *args: Any, **kwargs: Any) -> Any:
+        """Calls the original method."""
         if self.replaced is not None:
             return self.replaced(*args, **kwargs)
         return getattr(type(self.layer), self.name)(self.layer, *args, **kwargs)
 
-    def is_pygs(self) -> bool:
-        """Whether the method behind this one is still that of PyG's `MessagePassing`."""
+    def wraps_pyg_method(self) -> bool:
+        """Whether the original is the method of PyG's `MessagePassing`, and not an override."""
         return self.replaced is None and is_original(type(self.layer), self.name)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """TorchScript has `inspect` find the source, which it does only for a real method."""
+        """Poses as a real method to `inspect`, or TorchScript could not find the source code."""
         return MethodType if sys._getframe(1).f_globals is vars(inspect) else type(self)
 
     def __getattr__(self, name: str) -> Any:
         if name == "__wrapped__":
             return self.original()
-        if name in _OF_A_FUNCTION:
+        if name in _FUNCTION_ATTRIBUTES:
             return getattr(self.original(), name)
         raise AttributeError(name)
 
 
-_OF_A_FUNCTION = frozenset(dir(Method.plain)) | {"__func__", "__self__", "_torchscript_modifier"}
+_FUNCTION_ATTRIBUTES = frozenset(dir(Method.plain)) | {
+    "__func__",
+    "__self__",
+    "_torchscript_modifier",
+}
 
 
 def is_untouched(layer: Any, name: str) -> bool:

@@ -1,11 +1,15 @@
-"""The three steps of PyG's `propagate` at which messages are deferred and then reduced."""
+"""Wrappers for the three steps of PyG's `propagate` that fusion needs.
+
+`_check_input` starts a round of message passing, `_index_select` returns deferred x_i and x_j, and
+`aggregate` reduces the messages with fused ops.
+"""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..dispatch.placeholders import unseen
+from ..dispatch.placeholders import no_torch_function
 from ..graph import Graph, as_graph
 from ..graph.convert import plain_indices
 from ..graph.prepare import derived_graph
@@ -21,13 +25,16 @@ def is_worthwhile(edge_index: Tensor) -> bool:
 
 
 def _scope_of(layer: Any) -> LayerScope | None:
-    """The scope of the call that `layer` is in, if it is in one."""
+    """The scope opened by the current call of `layer`, or None. Compiled code has no scope."""
     scope = None if torch.compiler.is_compiling() else current_scope()
     return scope if isinstance(scope, LayerScope) and scope.owner is layer else None
 
 
 def _edges(scope: LayerScope, edge_index: Any, size: list[int | None]) -> Edges | None:
-    """`size` is PyG's own list, which it completes as it meets the node tensors."""
+    """The `Edges` for this `edge_index`, or None if its messages should not be fused.
+
+    `size` is PyG's own list. PyG fills it in later from the node tensors, before `prepare` runs.
+    """
     layer, origin, given = scope.owner, scope.edge_index, edge_index
     edge_index = plain_indices(edge_index)
     if not (type(edge_index) is Tensor and is_worthwhile(edge_index)):
@@ -47,7 +54,7 @@ def _edges(scope: LayerScope, edge_index: Any, size: list[int | None]) -> Edges 
                 graph = op.live_edges(as_graph(given, (first, second)))
             else:
                 graph = op.live_edges(derived_graph(given, (first, second), origin))
-        except IndexError:  # PyG says so in its own words, unless it never uses those indices
+        except IndexError:  # let PyG raise its own error, if it ever uses the bad indices
             return None
         return graph.t() if reverse else graph
 
@@ -62,9 +69,9 @@ class _CheckInput(Method):
         scope = _scope_of(self.layer)
         if scope is None:
             return self.plain(edge_index, size)
-        with unseen():
+        with no_torch_function():
             size = self.plain(edge_index, size)
-            fusable = scope.is_as_opened() and isinstance(size, list)
+            fusable = scope.settings_unchanged() and isinstance(size, list)
             scope.begin(_edges(scope, edge_index, size) if fusable else None)
         return size
 
@@ -74,12 +81,12 @@ class _IndexSelect(Method):
 
     def __call__(self, src: Tensor, index: Tensor) -> Tensor:
         scope = _scope_of(self.layer)
-        if scope is None or scope.edges is None or not self.is_pygs():
+        if scope is None or scope.edges is None or not self.wraps_pyg_method():
             return self.plain(src, index)
-        with unseen():
+        with no_torch_function():
             side, axis = scope.edges.side_of(plain_indices(index)), self.layer.node_dim
             fits = is_float(src) and src.device == index.device and -src.dim() <= axis < src.dim()
-            if side is not None and fits and src.dim() > 1 and scope.is_as_opened():
+            if side is not None and fits and src.dim() > 1 and scope.settings_unchanged():
                 axis %= src.dim()
                 return scope.gather(src, side, axis, lambda x: self.plain(x, index), share=True)
         return self.plain(src, index)
@@ -92,11 +99,11 @@ class _Aggregate(Method):
         layer, scope = self.layer, _scope_of(self.layer)
         if scope is None or scope.edges is None or len(args) != 1:
             return self.plain(*args, **kwargs)
-        with unseen():
-            is_pygs = self.is_pygs()
-            may_return = not (is_pygs or internals.is_pygs(type(layer)))
+        with no_torch_function():
+            is_default = self.wraps_pyg_method()
+            may_return = not (is_default or internals.is_from_pyg(type(layer)))
             scope.finish_messages(args[0], vars(layer).values(), may_return)
-            out = self._fused(scope, *args, **kwargs) if is_pygs else None
+            out = self._fused(scope, *args, **kwargs) if is_default else None
         out = self.plain(*args, **kwargs) if out is None else out
         scope.begin(None)  # the edges may change before the next round
         return out

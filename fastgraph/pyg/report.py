@@ -1,4 +1,4 @@
-"""What became of each accelerated layer's messages."""
+"""`fusion_report`, which describes what each accelerated layer fused."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -20,10 +20,15 @@ def _describe(log: Log) -> list[str]:
 
 
 def fusion_report(model: Module) -> str:
-    """For each accelerated layer of `model`, what its latest uncompiled call did.
+    """Describes what each accelerated layer of `model` did in its latest uncompiled call.
 
-    It names the fused ops that ran, and each deferred tensor, such as [E, F], that had to be built,
-    with the op that needed it. Ops on a tensor that is already built run as in PyG.
+    Args:
+        model: A module that was given to `accelerate`.
+
+    Returns:
+        Text with a few lines for each layer. They list the fused ops that ran, and each tensor with
+        a row per edge that had to be built, with its shape, such as [E, F], and the op that needed
+        it. Later ops on a built tensor run as in PyG, and are not listed.
     """
     lines = []
     for name, module in model.named_modules():

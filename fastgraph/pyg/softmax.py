@@ -1,8 +1,8 @@
-"""Serves PyG's `softmax` with `edge_softmax`, without patching PyG.
+"""Replaces PyG's `softmax` by `edge_softmax`, without patching PyG.
 
-That function is a dozen torch calls, of which the first detaches the scores and the last divides.
-When a scope sees the first come from there, it computes the result at once, answers the calls in
-between with a blank, and gives the result as the quotient.
+PyG's function makes about a dozen torch calls. The first detaches the scores, and the last is a
+division. When the scope intercepts that `detach`, it computes the whole softmax at once. It then
+returns a dummy tensor for each following call, and the real result for the division.
 """
 
 import sys
@@ -21,11 +21,13 @@ from ..ops.messages.shortcuts import is_float
 from . import internals
 
 _DIVISIONS = named("div __truediv__")
-_WIDEST = 30  # the range of scores for which one shift keeps all sums, squared, within float32
+# If the scores span at most this range, one global shift keeps exp(score), its sums and their
+# squares within the range of float32.
+_MAX_SCORE_RANGE = 30
 
 
 def _calling_softmax() -> FrameType | None:
-    """The frame of PyG's own `softmax`, if the torch call that is being served is one of its."""
+    """The stack frame of PyG's `softmax` if that made the intercepted call, and otherwise None."""
     frame: Any = sys._getframe()
     while frame.f_globals.get("__name__", "").startswith("fastgraph."):
         frame = frame.f_back
@@ -37,17 +39,17 @@ def _calling_softmax() -> FrameType | None:
 class LayerScope(Scope):
     """The scope of one call of the PyG layer `owner`, which was given `edge_index`."""
 
-    pending: tuple[Tensor, Tensor] | None = None  # the blank and the result, inside `softmax`
+    pending: tuple[Tensor, Tensor] | None = None  # (dummy, result) while inside PyG's `softmax`
 
     def __init__(self, device: str, owner: Any, edge_index: Any) -> None:
         super().__init__(device)
         self.owner, self.edge_index = owner, edge_index if isinstance(edge_index, Tensor) else None
 
-    def serve(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def handle(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if self.pending is not None:
-            blank, result = self.pending
+            empty, result = self.pending
             if func not in _DIVISIONS:
-                return blank
+                return empty
             self.pending = None
             return result
         if func is Tensor.detach and self.edges is not None and (frame := _calling_softmax()):
@@ -58,7 +60,7 @@ class LayerScope(Scope):
             if weights is not None:
                 self.pending = torch.empty((), device="cpu").expand(weights.shape), weights
                 return self.pending[0]
-        return super().serve(func, args, kwargs)
+        return super().handle(func, args, kwargs)
 
     def _softmax(self, scores: Tensor, index: Any, ptr: Any, dim: int, size: Any) -> Tensor | None:
         edges = self.edges
@@ -66,7 +68,7 @@ class LayerScope(Scope):
             return None
         if edges.side_of(index) != TARGET or index.dim() != 1 or len(scores) != edges.count:
             return None
-        if edges.checked is None or not self.is_as_opened() or scores.device != index.device:
+        if edges.checked is None or not self.settings_unchanged() or scores.device != index.device:
             return None
         if size < edges.graph.size[TARGET] and edges.degrees(TARGET)[size:].any():
             return None
@@ -75,24 +77,27 @@ class LayerScope(Scope):
         scores = self.values(scores, "softmax")
         if not is_float(scores):
             return None
-        scores = scores.to(scores.new_zeros(()).exp().dtype)  # which autocast widens on a GPU
+        scores = scores.to(scores.new_zeros(()).exp().dtype)  # on a GPU, autocast widens `exp`
         self.log.fused.append("edge_softmax")
         return edge_softmax(scores, edges.graph)
 
     def _by_sources(self, scores: Any) -> Tensor | None:
-        """Scores that depend on the source alone give exp(score[j]) over a sum for each target."""
+        """A deferred softmax for scores that depend only on the source node, or else None.
+
+        The weight is exp(score[j]) times 1 / total[i], a product of two node tensors.
+        """
         if not is_deferred(scores) or scores.step.edges is not self.edges or scores.dim() < 2:
             return None
-        sent = scores.step.form.lone(SOURCE)
+        sent = scores.step.form.node_tensor(SOURCE)
         if sent is None or sent.dtype.itemsize < 4 or not can_wait(sent):
             return None
         top = sent.detach().amax(0)
-        if not (top - sent.detach().amin(0) <= _WIDEST).all():
+        if not (top - sent.detach().amin(0) <= _MAX_SCORE_RANGE).all():
             return None
-        powers = self.serve(torch.exp, (self.serve(torch.sub, (scores, top), {}),), {})
+        powers = self.handle(torch.exp, (self.handle(torch.sub, (scores, top), {}),), {})
         totals: Any = self.reduce(powers, "sum", 0)
         inverses = totals.masked_fill(totals == 0, 1).reciprocal()
         self.log.fused.append("softmax on nodes")
-        return self.serve(
+        return self.handle(
             torch.mul, (powers, self.gather(inverses, TARGET, 0, torch.clone, False)), {}
         )

@@ -1,4 +1,4 @@
-"""Runs a PyG layer as our layer of the same name, while nothing could tell the difference."""
+"""Runs a whole PyG layer as fastgraph's layer of the same name, if the result is identical."""
 
 import inspect
 from functools import cache
@@ -9,15 +9,18 @@ from torch import Tensor
 
 from .. import nn
 from ..dispatch import may_be_any
+from ..dispatch.modules import is_ordinary
+from ..dispatch.sizes import is_below
 from ..graph import Graph
 from ..graph.convert import plain_indices
 from ..nn.linear import has_plain_forward, is_plain_linear
 from . import internals
 from .method import is_untouched
 
-# Below this, PyG's few ops are as quick as sorting the edges.
+# Up to this many edges, PyG's code takes no longer than sorting the edges would.
 FEW_EDGES_TO_SORT = 64
 
+# The supported layers and their default `node_dim`. The second group contains a user's network.
 _NODE_DIMS = {"GCNConv": -2, "ChebConv": -2, "SAGEConv": -2}
 _NODE_DIMS |= {"GATConv": 0, "GATv2Conv": 0, "TransformerConv": 0}
 _WITH_NETWORKS = {"GINConv": -2, "EdgeConv": -2, "DynamicEdgeConv": -2}
@@ -30,8 +33,8 @@ _HOOKS = tuple(
 )
 
 
-class Twin:
-    """Our layer's methods, on the attributes and parameters of PyG's `layer`."""
+class Adapter:
+    """Runs the methods of a fastgraph layer on the attributes and parameters of PyG's `layer`."""
 
     symmetrize, degree = None, "out"  # the options that only our ChebConv has
     forward: Any
@@ -47,15 +50,15 @@ class Twin:
         return _as_ours(value) if is_projection and not torch.compiler.is_compiling() else value
 
     def __reduce__(self) -> Any:
-        return _twin, (type(self).__name__, self.layer)
+        return _adapter, (type(self).__name__, self.layer)
 
     @property
     def aggr(self) -> str | None:
         return internals.reduction(self.layer)
 
     def run(self, given: dict[str, Any]) -> Tensor | None:
-        """The layer's result for these arguments, or None if its own code has to run."""
-        if not (self._takes(given) and self._is_unobserved()):
+        """Returns the layer's result for the named arguments, or None if PyG's code has to run."""
+        if not (self._takes(given) and self._is_unmodified()):
             return None
         given = self._with_copies(given) if torch.is_grad_enabled() else given
         graph = given.get("edge_index")
@@ -66,11 +69,14 @@ class Twin:
             return self.forward(**given)
         try:
             return self.forward(**given)
-        except (ValueError, IndexError, TypeError):  # PyG takes it, or refuses in its own words
+        except (ValueError, IndexError, TypeError):  # let PyG accept it, or raise its own error
             return None
 
     def _with_copies(self, given: dict[str, Any]) -> dict[str, Any]:
-        """Users may change any argument that PyG's layer would not have saved for its backward."""
+        """Copies the arguments that we save for backward and PyG does not.
+
+        With PyG's layer, the user may modify those in place after the call.
+        """
         x, name, copies = given["x"], type(self).__name__, {}
         is_pair = isinstance(x, (tuple, list))
         if not all(weight.requires_grad for weight in self.layer.parameters()):
@@ -82,7 +88,8 @@ class Twin:
                 copies[key] = given[key].clone()
         return given | copies
 
-    def _is_unobserved(self) -> bool:
+    def _is_unmodified(self) -> bool:
+        """Whether the layer has no hook, explainer, cache or replaced part that we would skip."""
         layer, kind = self.layer, type(self.layer)
         name, state = kind.__name__, layer.__dict__
         if name != type(self).__name__:  # a parametrisation gives the layer another class
@@ -106,7 +113,7 @@ class Twin:
         )
 
     def _takes(self, given: dict[str, Any]) -> bool:
-        """Whether our layer is known to give PyG's result for these arguments, or PyG has none."""
+        """Whether our layer is known to match PyG on these arguments, or only ours accepts them."""
         name, x, edges = type(self).__name__, given.get("x"), given.get("edge_index")
         is_pair = isinstance(x, (tuple, list))
         sides: list[Any] = list(x) if is_pair else [x]  # type: ignore[arg-type]
@@ -116,7 +123,9 @@ class Twin:
             return False
         if name == "DynamicEdgeConv":
             return self.flow == "source_to_target" and sides[0].dim() == 2
-        if name in _WITH_NETWORKS:  # their own code is as quick, but knows no graph of B N nodes
+        if name in _WITH_NETWORKS:
+            # PyG's code with fusion is as fast, but cannot apply a `Graph` of B * N nodes to
+            # features [B, N, F].
             return isinstance(edges, Graph) and sides[0].dim() == 3
         if isinstance(edges, Graph):
             return True
@@ -125,7 +134,7 @@ class Twin:
         edges = plain_indices(edges)
         if type(edges) is not Tensor or edges.layout != torch.strided or edges.dtype != torch.int64:
             return False
-        if not torch.compiler.is_compiling() and edges.numel() <= 2 * FEW_EDGES_TO_SORT:
+        if is_below(edges.numel(), 2 * FEW_EDGES_TO_SORT + 1):
             return False
         if given.get("size") is not None or (is_pair and self.flow != "source_to_target"):
             return False
@@ -138,24 +147,22 @@ class Twin:
             return True
         if not _is_dense(weight, sides[0]) or weight.dim() != 1 or edges.dim() != 2:
             return False
-        # PyG gives a gradient to each of a node's weighted loops, though only the last one counts.
+        # Of a node's self loops, PyG uses the last weight but gives all of them a gradient.
         return not (name == "GCNConv" and weight.requires_grad and may_be_any(edges[0] == edges[1]))
 
 
 def _as_ours(projection: Any) -> nn.Linear:
-    """Our dense layer, on the very attributes of a plain one of PyG's."""
+    """A fastgraph `Linear` that shares its attribute dictionary with PyG's `projection`."""
     ours = object.__new__(nn.Linear)
     object.__setattr__(ours, "__dict__", projection.__dict__)
     return ours
 
 
 def _is_dense(x: Any, like: Any) -> bool:
-    ordinary = type(x) in (Tensor, torch.nn.Parameter) or (
-        torch.compiler.is_compiling() and isinstance(x, Tensor)
-    )
-    return (
-        ordinary and x.layout == torch.strided and x.is_floating_point() and x.dtype == like.dtype
-    )
+    """Whether `x` is a regular dense float tensor with the dtype of `like`."""
+    if not (isinstance(x, Tensor) and is_ordinary(x)):
+        return False
+    return x.layout == torch.strided and x.is_floating_point() and x.dtype == like.dtype
 
 
 def _are_plain_linears(module: Any) -> bool:
@@ -165,23 +172,26 @@ def _are_plain_linears(module: Any) -> bool:
 
 
 @cache
-def _twin_class(name: str) -> type:
+def _adapter_class(name: str) -> type:
+    """A subclass of `Adapter` with the methods of the fastgraph layer called `name`."""
     ours = getattr(nn, name)
     members: dict[str, Any] = {}
     for kind in reversed(ours.__mro__[: ours.__mro__.index(torch.nn.Module)]):
         members |= {key: x for key, x in vars(kind).items() if not key.startswith("__")}
-    return type(name, (Twin,), members)
+    return type(name, (Adapter,), members)
 
 
-def _twin(name: str, layer: Any) -> Twin:
-    return _twin_class(name)(layer)
+def _adapter(name: str, layer: Any) -> Adapter:
+    return _adapter_class(name)(layer)
 
 
-def twin_of(layer: Any) -> Twin | None:
-    """None, unless `layer` is exactly of one of PyG's classes that we have."""
+def adapter_for(layer: Any) -> Adapter | None:
+    """An adapter for `layer` if its exact class is a supported PyG layer, and otherwise None."""
     kind = type(layer)
     name = kind.__name__
-    if not (internals.is_pygs(kind) and name in _NODE_DIMS | _WITH_NETWORKS and hasattr(nn, name)):
+    if not (
+        internals.is_from_pyg(kind) and name in _NODE_DIMS | _WITH_NETWORKS and hasattr(nn, name)
+    ):
         return None
     if not internals.is_known_version() or not all(h in vars(layer) for h in _HOOKS):
         return None
@@ -190,4 +200,4 @@ def twin_of(layer: Any) -> Twin | None:
         return None
     for step in _STEPS:
         internals.remember(kind, step)
-    return _twin(name, layer)
+    return _adapter(name, layer)

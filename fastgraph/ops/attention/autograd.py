@@ -19,7 +19,7 @@ _PER_EDGE = [Terms._fields.index(name) for name in ("edge", "edge_key", "edge_va
 def _plain_attention(
     inputs: list[Any], csr: list[Tensor], seed: Tensor | None, *rest: Any
 ) -> tuple[Tensor, ...]:
-    """What only the backward kernels need is left empty."""
+    """The default of `_attention`. The sums and statistics are empty: only kernels need them."""
     *options, plus, _ = rest
     edges = Csr(csr[0], csr[1], csr[2], inputs[0].shape[0]).coo()
     out, weights = reference.attention(edges, Terms(*inputs), seed, Options(*options))
@@ -37,7 +37,7 @@ def _plain_backward(inputs: list[Any], csr: list[Tensor], seed: Tensor | None, *
 
 
 def _flops(inputs: list[Tensor], csr: list[Tensor], *_: Any) -> int:
-    """The weighted sum, and as much again for logits that are made from whole rows."""
+    """Counts the weighted sum, and as much again if the logits are products over the channels."""
     products = 1 if Terms(*inputs).query is None else 2
     return 2 * products * csr[1].shape[0] * inputs[0].shape[1] * inputs[0].shape[2]
 
@@ -56,7 +56,10 @@ def _attention(
     plus: Tensor | None,
     for_backward: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """`inputs` are the `Terms`. Returns the output, the weights, and the sums and statistics."""
+    """`inputs` are the `Terms`. Returns the output, the weights, the sums and the statistics.
+
+    The sums are the output before `plus` is added. `csrc/attention/attention.h` defines the rest.
+    """
     *terms, plus = dense(*inputs, plus)
     targets, (sources, heads, width) = csr[0].shape[0] - 1, terms[0].shape
     slots = csr[1].shape[0] + (torch.sym_min(sources, targets) if self_loops else 0)
@@ -70,7 +73,7 @@ def _attention(
 
 
 def _sum_by_target(values: Tensor, incoming: Csr) -> Tensor:
-    """[targets, H], from `values` [slots, H], whose last rows may be those of added loops."""
+    """Sums `values` [slots, H] to [targets, H]. Any extra rows are added self loops."""
     capacity = incoming.col.shape[0]
     total = aggregate_edges(values[:capacity], Graph.from_csr(incoming), padded=True)
     return total + torch.cat([values[capacity:], torch.zeros_like(total)])[: total.shape[0]]
@@ -92,12 +95,15 @@ def _attention_backward(
     grad_weights: Tensor | None,
     weights: Tensor | None,
 ) -> list[Tensor]:
-    """`csr` is the incoming, then the outgoing arrays. Returns a gradient per input present."""
+    """Returns a gradient for each input that is not None.
+
+    `csr` is the three arrays of the incoming CSR, followed by the three of the outgoing CSR.
+    """
     terms = dense(*inputs)
     grads = [None if t is None else torch.empty_like(t) for t in terms]
     for place in _PER_EDGE:
         if (grad := grads[place]) is not None:
-            grad.zero_()  # the kernels write only the edges that they walk
+            grad.zero_()  # the kernels skip padding slots and removed self loops
     weights_delta = None
     if weights is not None and grad_weights is not None:
         incoming = Csr(csr[0], csr[1], csr[2], terms[0].shape[0])
@@ -109,9 +115,9 @@ def _attention_backward(
 
 
 class _Attention(torch.autograd.Function):
-    """Keeps the inputs, the sums, and two numbers per target and head, but nothing per edge.
+    """Saves the inputs, the sums, and two numbers per target and head, but nothing per edge.
 
-    The sums are a second copy of the output, which the caller may therefore change in place.
+    The sums are a separate copy of the output, so the caller may modify the output in place.
     """
 
     @staticmethod
@@ -163,7 +169,7 @@ def _softmax_backward(kernels: Any, weights: Tensor, grad: Tensor, csr: list[Ten
 
 
 class _Softmax(torch.autograd.Function):
-    """The forward is attention with nothing to sum. The backward needs only the weights."""
+    """`edge_softmax`, whose forward is attention on values with zero channels."""
 
     @staticmethod
     def forward(ctx: Any, scores: Tensor, incoming: Csr) -> Tensor:

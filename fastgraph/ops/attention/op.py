@@ -17,7 +17,7 @@ Attended = Tensor | tuple[Tensor, tuple[Tensor, Tensor]]
 
 
 def _attend(op: str, terms: Terms, graph: Graph, options: Options, plus: Tensor | None) -> Attended:
-    """Attention on terms whose shapes are already checked. Returns as `gat_attention` does."""
+    """Runs attention on terms whose shapes are checked. The result is as for `gat_attention`."""
     slope, scale, dropout = float(options[0]), float(options.scale), float(options.dropout)
     if not 0 <= dropout <= 1:
         raise ValueError(f"{op}: dropout must be between 0 and 1, got {dropout}")
@@ -30,7 +30,7 @@ def _attend(op: str, terms: Terms, graph: Graph, options: Options, plus: Tensor 
     if dropout > 0:
         seed = torch.randint(2**31 - 1, (2,), dtype=torch.int32, device=value.device)
 
-    # Features have the type of the values, and numbers per head that of the sums.
+    # Tensors with a channel axis get the values' dtype, and scores get the accumulator's.
     types = {3: value.dtype, 2: accumulator(dtype)}
     rest = [
         t if t is None or t.dtype == types[t.dim()] else t.to(types[t.dim()]) for t in terms[1:]
@@ -59,7 +59,10 @@ def _check_plus(op: str, plus: Tensor | None, value: Tensor, graph: Graph) -> No
 def _edge_slots(
     op: str, name: str, values: Tensor | None, like: Tensor, graph: Graph, loops: bool = False
 ) -> Tensor | None:
-    """`values` [E, H, C] of the width of `like`, by slot. With `loops`, their rows come last."""
+    """Checks per-edge `values` [E, H, C], and pads them to the graph's number of slots.
+
+    With `loops`, `values` ends with one more row for each added self loop, and so does the result.
+    """
     if values is None:
         return None
     edges, added = graph.num_edges, smaller(*graph.size) if loops else 0
@@ -84,25 +87,31 @@ def gat_attention(
     return_weights: bool = False,
     plus: Tensor | None = None,
 ) -> Attended:
-    """Each target's softmax-weighted mean of its sources' values, with no edges x features tensor.
+    """The attention of GAT, without an edges x features tensor.
 
-    The edge e = j -> i has the logit leaky_relu(source_score[j] + target_score[i] + edge_score[e]).
+    For each head, over the edges e = j -> i:
+
+        logit[e] = leaky_relu(source_score[j] + target_score[i] + edge_score[e])
+        weight[e] = softmax of logit over the edges into i
+        out[i] = Σ weight[e] value[j] + plus[i]
 
     Args:
-        value: [sources, H, C].
+        value: [sources, H, C], with H heads of C channels.
         source_score: [sources, H].
         target_score: [targets, H].
         graph: A `Graph`, whose weights are not used, or an `edge_index` [2, E].
-        edge_score: [E, H].
+        edge_score: [E, H], in the order of `edge_index`. By default 0.
         loop_score: [min(sources, targets), H], the edge scores of added self loops. By default 0.
-        negative_slope: Of the leaky ReLU.
-        self_loops: Replace the graph's loops by one for each node.
-        dropout: The chance that a weight is dropped. Pass 0 outside training.
-        return_weights: Also return the edges [2, E'], added loops last, and their weights [E', H].
-        plus: [targets, H, C], or a bias [1, H, C], which is added in the same pass.
+        negative_slope: The slope of the leaky ReLU.
+        self_loops: Remove the graph's self loops, and add one to every node.
+        dropout: The probability of dropping a weight. Pass 0 outside training.
+        return_weights: Also return the edges [2, E'], with added self loops last, and their weights
+            [E', H] after dropout.
+        plus: A residual [targets, H, C] or a bias [1, H, C], which the same kernel adds.
 
     Returns:
-        [targets, H, C], zero for a target with no edges; or `(out, (edge_index, weights))`.
+        `out` [targets, H, C], or `(out, (edge_index, weights))` with `return_weights`. The sum is 0
+        for a target with no edges.
     """
     op = "gat_attention"
     check_floats(op, "value", value, ("sources", "H", "C"))
@@ -119,7 +128,7 @@ def gat_attention(
         edge_score = torch.cat([graph.to_slots(op, "edge_score", edge_score), loop_score])
     elif loop_score is not None:
         raise ValueError(f"{op}: loop_score needs an edge_score, got None")
-    # Copied once here, strided scores are not copied again by the backward.
+    # Making the scores contiguous here saves a second copy in the backward pass.
     terms = Terms(value, source_score.contiguous(), target_score.contiguous(), edge_score)
     options = Options(negative_slope, 1.0, self_loops, dropout, return_weights)
     _check_plus(op, plus, value, graph)
@@ -139,10 +148,31 @@ def gatv2_attention(
     return_weights: bool = False,
     plus: Tensor | None = None,
 ) -> Attended:
-    """As `gat_attention`, with GATv2's logit <att, leaky_relu(query[i] + value[j] + edge_key[e])>.
+    """The attention of GATv2, without an edges x features tensor.
 
-    `value` is [sources, H, C], `query` is [targets, H, C], and `att` is [H, C]. `edge_key` is
-    [E, H, C], and with `self_loops` has min(sources, targets) more rows, for the added loops.
+    For each head, over the edges e = j -> i:
+
+        logit[e] = <att, leaky_relu(query[i] + value[j] + edge_key[e])>
+        weight[e] = softmax of logit over the edges into i
+        out[i] = Σ weight[e] value[j] + plus[i]
+
+    Args:
+        value: [sources, H, C], with H heads of C channels.
+        query: [targets, H, C].
+        att: [H, C], the attention vector of each head.
+        graph: A `Graph`, whose weights are not used, or an `edge_index` [2, E].
+        edge_key: [E, H, C], in the order of `edge_index`. With `self_loops`, it must end with
+            min(sources, targets) more rows, for the added loops. By default 0.
+        negative_slope: The slope of the leaky ReLU.
+        self_loops: Remove the graph's self loops, and add one to every node.
+        dropout: The probability of dropping a weight. Pass 0 outside training.
+        return_weights: Also return the edges [2, E'], with added self loops last, and their weights
+            [E', H] after dropout.
+        plus: A residual [targets, H, C] or a bias [1, H, C], which the same kernel adds.
+
+    Returns:
+        `out` [targets, H, C], or `(out, (edge_index, weights))` with `return_weights`. The sum is 0
+        for a target with no edges.
     """
     op = "gatv2_attention"
     check_floats(op, "value", value, ("sources", "H", "C"))
@@ -171,23 +201,25 @@ def dot_attention(
 ) -> Attended:
     """Scaled dot-product attention. For each head, over the edges e = j -> i:
 
-        weight[e] = softmaxₑ scale <query[i], key[j] + edge_key[e]>
-        out[i] = Σ weight[e] (value[j] + edge_value[e])
+        logit[e] = scale <query[i], key[j] + edge_key[e]>
+        weight[e] = softmax of logit over the edges into i
+        out[i] = Σ weight[e] (value[j] + edge_value[e]) + plus[i]
 
     Args:
-        query: [targets, H, C].
+        query: [targets, H, C], with H heads of C channels.
         key: [sources, H, C].
-        value: [sources, H, V]. If V is not C, the narrower side is padded, and costs as much.
+        value: [sources, H, V]. If V differs from C, the op takes as long as for the larger of them.
         graph: A `Graph`, whose weights are not used, or an `edge_index` [2, E].
-        edge_key: [E, H, C], in the order of `edge_index`.
-        edge_value: [E, H, V].
-        scale: By default 1 / √C.
-        dropout: The chance that a weight is dropped. Pass 0 outside training.
+        edge_key: [E, H, C], in the order of `edge_index`. By default 0.
+        edge_value: [E, H, V]. By default 0.
+        scale: The factor on the logits. By default 1 / √C.
+        dropout: The probability of dropping a weight. Pass 0 outside training.
         return_weights: Also return the edges [2, E] and their weights [E, H], before dropout.
-        plus: [targets, H, V], or a bias [1, H, V], which is added in the same pass.
+        plus: A residual [targets, H, V] or a bias [1, H, V], which the same kernel adds.
 
     Returns:
-        [targets, H, V], zero for a target with no edges; or `(out, (edge_index, weights))`.
+        `out` [targets, H, V], or `(out, (edge_index, weights))` with `return_weights`. The sum is 0
+        for a target with no edges.
     """
     op = "dot_attention"
     check_floats(op, "value", value, ("sources", "H", "V"))

@@ -19,7 +19,7 @@ def _mix(x: Tensor) -> Tensor:
 
 
 def kept(seed: Tensor, slots: int, heads: int, dropout: float) -> Tensor:
-    """[slots, heads] bool: dropout's mask, a hash of (seed, slot, head)."""
+    """Dropout's mask [slots, heads], true where a weight is kept. It hashes (seed, slot, head)."""
     slot = torch.arange(slots, device=seed.device)[:, None]
     head = torch.arange(heads, device=seed.device)
     bits = _mix((_mix(slot ^ seed[0].long()) + seed[1].long() + head * 0x9E3779B9) & _LOW_32)
@@ -27,7 +27,7 @@ def kept(seed: Tensor, slots: int, heads: int, dropout: float) -> Tensor:
 
 
 def with_loops(edges: Coo) -> Coo:
-    """The edges with their own loops dead, followed by one loop for each node of both sides."""
+    """Turns existing self loops into padding, and appends min(rows, cols) new self loops."""
     own = edges.row == edges.col
     loop = torch.arange(smaller(edges.rows, edges.cols), device=own.device)
     row = torch.cat([torch.where(own, edges.rows, edges.row), loop])
@@ -36,14 +36,14 @@ def with_loops(edges: Coo) -> Coo:
 
 
 def _plus_edges(sent: Tensor, added: Tensor | None, row: Tensor, rows: int) -> Tensor:
-    """`sent + added`, but for the dead slots of `added`, which may hold anything."""
+    """Returns `sent + added`, ignoring the padding slots of `added`, which may hold any value."""
     if added is None:
         return sent
     return sent + torch.where((row < rows).view(-1, *[1] * (added.dim() - 1)), added, 0)
 
 
 def _logits(edges: Coo, terms: Terms, sent: Tensor, options: Options) -> Tensor:
-    """[slots, H]. `sent` is each edge's value[j]."""
+    """Returns the logits [slots, H]. `sent` is value[j] for each edge."""
     row, col, rows, _ = edges
     if terms.query is None:
         logit = sent.new_zeros(sent.shape[:2])
@@ -69,7 +69,10 @@ def softmax(logit: Tensor, row: Tensor, rows: int) -> Tensor:
 def attention(
     edges: Coo, terms: Terms, seed: Tensor | None, options: Options
 ) -> tuple[Tensor, Tensor]:
-    """The weighted sums [targets, H, C], and the weights [slots, H] as they are to be returned."""
+    """Returns the weighted sums [targets, H, C] and the weights [slots, H].
+
+    As in PyG, dot-product attention returns its weights before dropout, and GAT's after.
+    """
     edges = with_loops(edges) if options.self_loops else edges
     row, col, rows, _ = edges
     sent = gather(terms.value.to(accumulator(terms.value.dtype)), col)

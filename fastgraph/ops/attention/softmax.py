@@ -11,7 +11,9 @@ from .autograd import softmax
 def edge_softmax(
     scores: Tensor, graph: GraphLike, *, size: int | tuple[int, int] | None = None
 ) -> Tensor:
-    """exp(scores[e]) / Σ exp(scores[e']), where e' runs over the edges that share e's target.
+    """The softmax of edge scores over the incoming edges of each node.
+
+        out[e] = exp(scores[e]) / Σ exp(scores[e']), over the edges e' with the same target as e
 
     A score of -inf gives a weight of 0, even if all the scores of its target are -inf.
 
@@ -36,5 +38,5 @@ def edge_softmax(
         graph = as_graph(graph, (nodes, nodes), scores, op)
     slots = graph.to_slots(op, "scores", scores).to(accumulator(scores.dtype))
     weights = softmax(slots[..., None].flatten(1), graph.incoming).view(slots.shape)
-    # The backward keeps the weights, so the caller gets a copy that may be changed in place.
+    # The weights are saved for backward, so the caller gets a copy that it may modify in place.
     return graph.from_slot_values(weights).to(scores.dtype, copy=has_gradient(scores))

@@ -12,7 +12,8 @@ class Terms(NamedTuple):
     GATv2:        <att, leaky_relu(query[i] + value[j] + edge_key[e])>
     dot product:  scale <query[i], key[j] + edge_key[e]>
 
-    Those per edge are optional. They have a row for each slot, and then one for each added loop.
+    The per-edge terms are optional. They have a row for each slot (an edge, or padding in a graph
+    from a search), and then a row for each added self loop.
     """
 
     value: Tensor  # [sources, H, C]
@@ -29,7 +30,8 @@ class Terms(NamedTuple):
 class Options(NamedTuple):
     negative_slope: float = 1.0
     scale: float = 1.0
-    # Drop the edges i -> i, and give each node of both sides a loop in slot capacity + i.
+    # Drop the edges i -> i, and add a self loop in slot capacity + i for each i that is both a
+    # source and a target.
     self_loops: bool = False
     dropout: float = 0.0
     return_weights: bool = False

@@ -1,7 +1,7 @@
-"""Attention's forward in Triton: one walk over each target's edges, with an online softmax.
+"""Attention's forward in Triton: one pass over each target's edges, with an online softmax.
 
-`csrc/attention/attention.h` says what it computes, and `aggregate/triton_walk.py` who owns which
-rows.
+`csrc/attention/attention.h` defines the result. `aggregate/triton_walk.py` explains how rows are
+assigned to programs, and how a long row is split into pieces.
 """
 
 from collections.abc import Sequence
@@ -33,8 +33,11 @@ _LOWEST = tl.constexpr(-3.4028234663852886e38)
 
 
 @triton.jit
-def _raise_peak(peak: tl.tensor, logit: tl.tensor) -> tl.tuple:
-    """The new peak, the factor that brings earlier sums under it, and exp(logit - new peak)."""
+def _update_peak(peak: tl.tensor, logit: tl.tensor) -> tl.tuple:
+    """Updates the running maximum of the logits, `peak`.
+
+    Returns the new maximum, the factor that rescales earlier sums to it, and exp(logit - maximum).
+    """
     top = tl.maximum(peak, tl.max(logit, 0, keep_dims=True))
     return top, tl.exp(peak - top), tl.exp(logit - top)
 
@@ -50,27 +53,30 @@ def _attention(
     work = locate(csr[0], (rows, pieces, piece_programs, programs), ITEMS, HEADS)
     column = own_columns(work, WIDTH, BLOCK)
     peak = tl.full((1, ITEMS, 1), _LOWEST, tl.float32)
-    mass = tl.zeros((1, ITEMS, 1), tl.float32)
+    denominator = tl.zeros((1, ITEMS, 1), tl.float32)
     total = tl.zeros((1, ITEMS, BLOCK), tl.float32)
     for done in range(0, tl.max(work.length + has_loop(work, loops)), EDGES):
         edges = next_edges(csr, work, done, capacity, loops, EDGES, HEADS, True)
         logit = logits(inputs, edges, WIDTH, BLOCK)
         value = values_of(inputs, edges, column, WIDTH)
-        peak, fade, weight = _raise_peak(peak, logit)
-        mass = mass * fade + over_edges(weight)
-        total = total * fade + over_edges(dropped(inputs, edges, weight) * value)
+        peak, rescale, weight = _update_peak(peak, logit)
+        denominator = denominator * rescale + over_edges(weight)
+        total = total * rescale + over_edges(dropped(inputs, edges, weight) * value)
 
-    # A piece joins its row as an edge would, with its peak for a logit.
+    # A piece of a long row stores its partial results. The row's owner merges each of them like an
+    # edge whose logit is that piece's maximum.
     tl.store(partial_stats + 2 * work.part, peak, work.piece & work.leads)
-    tl.store(partial_stats + 2 * work.part + 1, mass, work.piece & work.leads)
+    tl.store(partial_stats + 2 * work.part + 1, denominator, work.piece & work.leads)
     write(partial_out, work.part, work.piece, column, WIDTH, total)
     for done in range(0, tl.max(work.parts), EDGES):
         part, live = next_parts(work, done, EDGES, HEADS)
-        peak, fade, weight = _raise_peak(peak, tl.load(partial_stats + 2 * part, live, _LOWEST))
-        mass = mass * fade + over_edges(weight * tl.load(partial_stats + 2 * part + 1, live, 0.0))
-        total = total * fade + over_edges(weight * read(partial_out, part, live, column, WIDTH))
+        peak, rescale, weight = _update_peak(peak, tl.load(partial_stats + 2 * part, live, _LOWEST))
+        denominator = denominator * rescale + over_edges(
+            weight * tl.load(partial_stats + 2 * part + 1, live, 0.0)
+        )
+        total = total * rescale + over_edges(weight * read(partial_out, part, live, column, WIDTH))
 
-    scale = tl.where(mass == 0, 0.0, 1 / mass)
+    scale = tl.where(denominator == 0, 0.0, 1 / denominator)
     total *= scale
     if sums is not None:
         write(sums, work.item, work.owner, column, WIDTH, total)

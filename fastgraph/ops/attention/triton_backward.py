@@ -1,7 +1,8 @@
 """Attention's backward in Triton, in the three steps of `csrc/attention/attention.h`.
 
-`grad_logits` [slots, heads] carries the second step's result to the third. It is the gradient of
-the logit, or of what goes into GAT's leaky ReLU or into the dot product's scale.
+`grad_logits` [slots, heads] passes the second step's result to the third. For GATv2 it is the
+gradient of the logit. For GAT it is the gradient of the leaky ReLU's input, and for dot-product
+attention that of the dot product before scaling.
 """
 
 from collections.abc import Sequence
@@ -27,16 +28,16 @@ from .triton_edges import (
     gather_inputs,
     has_loop,
     head_constants,
-    joined,
     keys_of,
     leaky_slope,
     logits,
     next_edges,
     own_columns,
+    preactivation,
     values_of,
 )
 
-_SUMMED_ROWS = tl.constexpr(1024)  # by one program of `_sum_rows`
+_SUMMED_ROWS = tl.constexpr(1024)  # the rows that one program of `_sum_rows` adds up
 _SUMMED_COLUMNS = tl.constexpr(32)
 
 
@@ -46,7 +47,10 @@ def _attention_summary(
     weights_delta: tl.tensor, summary: tl.tensor,
     HEADS: tl.constexpr, WIDTH: tl.constexpr, ITEMS: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
-    """`summary` is [targets, HEADS, 4], so that a walk fetches an item in one memory sector."""
+    """Packs each target's peak, scale and delta into `summary` [targets, HEADS, 4].
+
+    The next step then reads all three from one memory sector.
+    """
     item = tl.program_id(0).to(tl.int64) * ITEMS + tl.arange(0, ITEMS)[None, :, None]
     live = item < items
     delta = tl.zeros((1, ITEMS, 1), tl.float32)
@@ -66,7 +70,7 @@ def _attention_summary(
 def _weight_gradient(
     inputs: Inputs, grads: tl.tuple, edges: Edges, WIDTH: tl.constexpr, BLOCK: tl.constexpr
 ) -> tl.tensor:
-    """d: [EDGES, ITEMS, 1]."""
+    """The gradient of each edge's softmax weight, [EDGES, ITEMS, 1]. `attention.h` calls it d."""
     d = tl.zeros(edges.live.shape, tl.float32)
     for block in range((WIDTH + BLOCK - 1) // BLOCK):
         column = columns(block, BLOCK)
@@ -83,10 +87,10 @@ def whole_sums(
     sums: tl.tuple, partials: tl.tuple, work: Work,
     EDGES: tl.constexpr, HEADS: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr,
 ) -> tl.tuple:  # fmt: skip
-    """A piece stores its `sums`. A row gets its own, plus those of its pieces.
+    """Combines the partial sums of long rows: a piece stores its `sums`, and a row adds them up.
 
-    A sum has a value for each column, or one for the head. Every block then keeps that one, in the
-    place of its first column, so that no two programs write the same place.
+    A sum has either a value per column or a single value per head. Each block of columns stores a
+    single value at the position of its own first column, so no two programs write the same place.
     """
     width: tl.constexpr = max(WIDTH, 1)
     places: tl.tuple = ()
@@ -111,8 +115,11 @@ def _attention_sources(
     HEADS: tl.constexpr, WIDTH: tl.constexpr,
     EDGES: tl.constexpr, ITEMS: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
-    """`grad_score` is the gradient of GAT's source score or of the dot product's key. For GATv2 it
-    is each source's share of att's gradient."""
+    """The second step, over each source's outgoing edges.
+
+    `grad_score` is the gradient of GAT's source score or of the dot product's key. For GATv2 it is
+    each source's contribution to the gradient of `att`.
+    """
     work = locate(csr[0], (rows, pieces, piece_programs, programs), ITEMS, HEADS)
     column = own_columns(work, WIDTH, BLOCK)
     total = tl.zeros((1, ITEMS, BLOCK), tl.float32)
@@ -124,24 +131,24 @@ def _attention_sources(
         scale = tl.load(at + 1, edges.live, 0.0)
         delta = tl.load(at + 2, edges.live, 0.0)
         softmax = tl.exp(logits(inputs, edges, WIDTH, BLOCK) - peak) * scale
-        pull = softmax * (_weight_gradient(inputs, grads, edges, WIDTH, BLOCK) - delta)
-        pull = tl.where(edges.live & (scale != 1), pull, 0.0)
+        grad_logit = softmax * (_weight_gradient(inputs, grads, edges, WIDTH, BLOCK) - delta)
+        grad_logit = tl.where(edges.live & (scale != 1), grad_logit, 0.0)
         to_value = dropped(inputs, edges, softmax) * features(grads[0], edges.target, column, WIDTH)
         if inputs.query is None:
-            pull *= leaky_slope(inputs, joined(inputs, edges, column, WIDTH))
-            score += over_edges(pull)
+            grad_logit *= leaky_slope(inputs, preactivation(inputs, edges, column, WIDTH))
+            score += over_edges(grad_logit)
         elif inputs.key is None:
-            z = joined(inputs, edges, column, WIDTH)
-            grad_z = pull * leaky_slope(inputs, z)  # but for the factor att
+            z = preactivation(inputs, edges, column, WIDTH)
+            grad_z = grad_logit * leaky_slope(inputs, z)  # still to be multiplied by att
             to_key = grad_z * att_of(inputs, work.head, column, WIDTH)
             to_value += to_key
             score += over_edges(tl.where(edges.live, grad_z * z, 0.0))
         else:
-            pull *= inputs.dot_scale
-            to_key = pull * features(inputs.query, edges.target, column, WIDTH)
+            grad_logit *= inputs.dot_scale
+            to_key = grad_logit * features(inputs.query, edges.target, column, WIDTH)
             score += over_edges(to_key)
         total += over_edges(to_value)
-        tl.store(grad_logits + edges.place, pull, edges.live & work.leads)
+        tl.store(grad_logits + edges.place, grad_logit, edges.live & work.leads)
         if grad_edge_key is not None:
             write(grad_edge_key, edges.place, edges.live, column, WIDTH, to_key)
         if grad_edge_value is not None:
@@ -162,18 +169,23 @@ def _attention_targets(
     grad_target: tl.tensor, partials: tl.tuple, HEADS: tl.constexpr, WIDTH: tl.constexpr,
     EDGES: tl.constexpr, ITEMS: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
-    """`grad_target` is the gradient of the query, or with a WIDTH of 1, of GAT's target score."""
+    """The third step, over each target's incoming edges.
+
+    `grad_target` is the gradient of the query, or of GAT's target score, for which WIDTH is 1.
+    """
     work = locate(csr[0], (rows, pieces, piece_programs, programs), ITEMS, HEADS)
     column = own_columns(work, WIDTH, BLOCK)
     total = tl.zeros((1, ITEMS, BLOCK), tl.float32)
     for done in range(0, tl.max(work.length + has_loop(work, loops)), EDGES):
         edges = next_edges(csr, work, done, capacity, loops, EDGES, HEADS, True)
-        pull = tl.load(grad_logits + edges.place, edges.live, 0.0)
+        grad_logit = tl.load(grad_logits + edges.place, edges.live, 0.0)
         if inputs.att is not None:
-            pull = pull * leaky_slope(inputs, joined(inputs, edges, column, WIDTH))
+            grad_logit = grad_logit * leaky_slope(
+                inputs, preactivation(inputs, edges, column, WIDTH)
+            )
         elif inputs.key is not None:
-            pull = pull * keys_of(inputs, edges, column, WIDTH)
-        total += over_edges(pull)
+            grad_logit = grad_logit * keys_of(inputs, edges, column, WIDTH)
+        total += over_edges(grad_logit)
     total = whole_sums((total,), partials, work, EDGES, HEADS, WIDTH, BLOCK)[0]
     if inputs.att is not None:
         total *= att_of(inputs, work.head, column, WIDTH)
@@ -194,7 +206,7 @@ def _sum_rows(x: tl.tensor, out: tl.tensor, rows: tl.tensor, WIDTH: tl.constexpr
 
 
 def _sum_sources(shares: Tensor, out: Tensor) -> None:
-    """Sums over the first axis, as a tree of fixed shape."""
+    """Sums `shares` over its first axis into `out`, in a fixed order so that results repeat."""
     width = out.numel()
     while shares is not out:
         groups = max(ceil_div(shares.shape[0], _SUMMED_ROWS.value), 1)
@@ -230,7 +242,7 @@ def attention_backward(
     grad_logits = scratch(value, capacity + loops, heads) if grad.edge is None else grad.edge
     shares = scratch(value, *value.shape) if grad.att is not None else None
     score = next(t for t in (shares, grad.key, grad.source) if t is not None)
-    # The walks have as many pieces, and run one after the other, so they share their scratch.
+    # Both passes have the same number of pieces and run in turn, so they share scratch memory.
     partials = tuple(sources.partials(max(width, 1)) for _ in range(2))
     walked = (capacity, loops, tuple(outgoing), inputs, (grad_out, grad_weights), summary)
     results = (grad_logits, grad.value, score, grad.edge_key, grad.edge_value)

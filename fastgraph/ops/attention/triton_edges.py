@@ -1,9 +1,12 @@
-"""What the attention kernels compute for an edge, whichever of its ends they walk.
+"""Per-edge computations shared by the attention kernels.
 
-The walked end has the shape [1, ITEMS, 1] and the far end [EDGES, ITEMS, 1], so one formula serves
-both directions. A head wider than a block is shared by several programs, and each of them takes
-the whole dot products. For other heads those loops have one turn, and their loads are the very
-ones that the kernel makes, so the compiler merges them.
+A kernel loops over the edges of a source or of a target. That node's tensors have the shape
+[1, ITEMS, 1] and its neighbours' have [EDGES, ITEMS, 1], so by broadcasting the same formulas work
+in both directions. An item is one head of one node.
+
+A head wider than BLOCK is split between several programs, and each of them computes the full dot
+products in a loop over blocks. For a narrower head that loop runs once, and the compiler merges its
+loads with the identical ones in the kernel.
 """
 
 from collections.abc import Sequence
@@ -34,8 +37,8 @@ class Inputs(NamedTuple):
     seed: Any
     slope: float
     dot_scale: float
-    threshold: float  # a whole number up to 2^24, which float32 holds
-    boost: float
+    threshold: float  # dropout * 2^24 rounded down, which is exact in float32
+    boost: float  # 1 / (1 - dropout)
 
 
 Options = tuple[float, float, bool, float]  # slope, scale, self loops and dropout
@@ -49,8 +52,8 @@ def gather_inputs(terms: Sequence[Any], seed: Tensor | None, options: Options) -
 
 
 def head_constants(walk: Walk) -> dict[str, Any]:
-    # A fused multiply-add could skip the rounding of a logit in one kernel and not in another,
-    # and a huge logit would then miss its own peak by far.
+    # Fused multiply-adds are off, because they could round a logit differently in two kernels. For
+    # a huge logit, exp(logit - maximum) would then be far from 1 at the maximum itself.
     return {"HEADS": walk.heads, "WIDTH": walk.width, "enable_fp_fusion": False}
 
 
@@ -70,7 +73,7 @@ class Edges(NamedTuple):
 
 @triton.jit
 def has_loop(work: Work, loops: tl.tensor) -> tl.tensor:
-    """1 for a row that gains a loop, else 0. The loop is walked after the row's own slots."""
+    """1 for a row that gets an added self loop, else 0. The loop comes after the row's edges."""
     return (work.owner & (work.row < loops)).to(tl.int32)
 
 
@@ -134,8 +137,10 @@ def keys_of(inputs: Inputs, edges: Edges, column: tl.tensor, WIDTH: tl.constexpr
 
 
 @triton.jit
-def joined(inputs: Inputs, edges: Edges, column: tl.tensor, WIDTH: tl.constexpr) -> tl.tensor:
-    """What goes into the leaky ReLU: [EDGES, ITEMS, 1] for GAT, and by column for GATv2."""
+def preactivation(
+    inputs: Inputs, edges: Edges, column: tl.tensor, WIDTH: tl.constexpr
+) -> tl.tensor:
+    """The input of the leaky ReLU: [EDGES, ITEMS, 1] for GAT, [EDGES, ITEMS, BLOCK] for GATv2."""
     if inputs.query is not None:
         z = keys_of(inputs, edges, column, WIDTH)
         z += features(inputs.query, edges.target, column, WIDTH)
@@ -158,14 +163,14 @@ def att_of(inputs: Inputs, head: tl.tensor, column: tl.tensor, WIDTH: tl.constex
 def logits(inputs: Inputs, edges: Edges, WIDTH: tl.constexpr, BLOCK: tl.constexpr) -> tl.tensor:
     """[EDGES, ITEMS, 1], and -inf where there is no edge."""
     if inputs.query is None:
-        z = joined(inputs, edges, 0, WIDTH)
+        z = preactivation(inputs, edges, 0, WIDTH)
         logit = z * leaky_slope(inputs, z)
     else:
         logit = tl.zeros(edges.live.shape, tl.float32)
         for block in range((WIDTH + BLOCK - 1) // BLOCK):
             column = columns(block, BLOCK)
             if inputs.key is None:
-                z = joined(inputs, edges, column, WIDTH)
+                z = preactivation(inputs, edges, column, WIDTH)
                 terms = z * leaky_slope(inputs, z) * att_of(inputs, edges.head, column, WIDTH)
             else:
                 terms = keys_of(inputs, edges, column, WIDTH)
@@ -178,7 +183,7 @@ def logits(inputs: Inputs, edges: Edges, WIDTH: tl.constexpr, BLOCK: tl.constexp
 
 @triton.jit
 def statistics(stats: tl.tensor, work: Work, HEADS: tl.constexpr) -> tl.tuple:
-    """Pointers to a target's peak and scale."""
+    """Pointers to a target's peak (its largest logit) and scale (1 / the softmax's denominator)."""
     peak = stats + work.row.to(tl.int64) * (2 * HEADS) + work.head
     return peak, peak + HEADS
 
@@ -192,7 +197,7 @@ def _mix(x: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def dropped(inputs: Inputs, edges: Edges, values: tl.tensor) -> tl.tensor:
-    """`values` times dropout(e)."""
+    """Applies dropout to `values`: dropped edges get 0, and the others are scaled up."""
     if inputs.seed is not None:
         bits = _mix(edges.id.to(tl.uint32) ^ tl.load(inputs.seed).to(tl.uint32))
         bits += tl.load(inputs.seed + 1).to(tl.uint32) + edges.head.to(tl.uint32) * 0x9E3779B9
@@ -203,7 +208,7 @@ def dropped(inputs: Inputs, edges: Edges, values: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def as_returned(inputs: Inputs, edges: Edges, values: tl.tensor) -> tl.tensor:
-    """`values` times dropout(e), if the weights are returned after dropout."""
+    """Applies dropout to `values` for GAT and GATv2, which return their weights after dropout."""
     if inputs.key is None:
         values = dropped(inputs, edges, values)
     return values

@@ -1,7 +1,8 @@
 """Batch normalisation, ReLU and max pooling as one op.
 
-After a fast graph layer, torch's three are most of a block's time on a CPU: each writes a tensor
-of its own, forward and backward. So the CPU has a kernel for them; GPUs and compilers keep torch's.
+Run separately, the three ops each write a full tensor in the forward and the backward pass. On a
+CPU that is most of the time of a network block, so the CPU has a fused kernel. GPUs and compiled
+code use torch's ops.
 """
 
 from typing import Any
@@ -14,19 +15,22 @@ from ...checks import check_count, check_floats
 from ...dispatch import dense, differentiable, differentiate, primitive
 
 _OP = "batch_norm_relu"
-# Calling the kernels from Python costs some 130 µs more than calling torch's. They win that back
-# above this many elements, or an eighth as many where they also spare torch's slow pooling.
+# Calling the kernels from Python costs about 130 µs more than calling torch's ops. They are faster
+# from this many elements on, or from an eighth as many with pooling, which is slow in torch.
 _SMALL = 2**19
 
 
 def _sequences(x: Tensor) -> Tensor:
-    """[..., T, C] as a contiguous [B, T, C]."""
+    """Reshapes [..., T, C] to a contiguous [B, T, C]."""
     x = x.contiguous()
     return x if x.dim() == 3 else x.view(-1, *x.shape[-2:])
 
 
 def _relu_and_pool(rows: Tensor, like: Tensor, pool: int) -> Tensor:
-    """In plain torch, from `like`'s normalised rows. Pooling takes a channels-last image."""
+    """ReLU and pooling in plain torch, of normalised `rows` that are first reshaped as `like`.
+
+    The pooling treats them as a channels-last image of height 1, which avoids a transposed copy.
+    """
     y = rows.relu().view(like.shape)
     if pool == 1:
         return y
@@ -58,7 +62,7 @@ def _plain_backward(
 
 @primitive(_plain_moments)
 def _moments(kernels: Any, x: Tensor) -> Tensor:
-    """[2, C]: the mean and biased variance of `x` [..., C]."""
+    """Returns [2, C]: the mean and the biased variance of each channel of `x` [..., C]."""
     moments = x.new_empty(2, x.shape[-1])
     kernels.moments(x.contiguous().flatten(0, -2), moments)
     return moments
@@ -77,7 +81,10 @@ def _norm_relu(kernels: Any, inputs: list[Tensor], eps: float, pool: int) -> Ten
 def _norm_relu_backward(
     kernels: Any, inputs: list[Tensor], eps: float, pool: int, own_moments: bool, grad: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The gradients of x, and of the weight and bias as [2, C]."""
+    """Returns the gradient of x, and the gradients of the weight and bias stacked as [2, C].
+
+    `own_moments` says that the moments were computed from x, so the gradient flows through them.
+    """
     grad_x, affine = inputs[0].new_empty(inputs[0].shape), inputs[1].new_empty(inputs[1].shape)
     given = (_sequences(inputs[0]), *dense(*inputs[1:]), eps, pool, own_moments)
     kernels.norm_relu_backward(*given, _sequences(grad), _sequences(grad_x), affine)
@@ -103,17 +110,21 @@ _fused = differentiable(_NormReLU, _norm_relu)
 
 def _track(norm: Any, moments: Tensor, rows: int) -> None:
     """Updates the running statistics as `BatchNorm1d` does."""
-    count = norm.num_batches_tracked.add_(1)
-    if norm.running_mean is None:  # as test-time adaptation leaves it
+    count = norm.num_batches_tracked
+    if count is not None:
+        count.add_(1)
+    if norm.running_mean is None:  # test-time adaptation methods remove the running statistics
         return
-    share = 1 / int(count) if norm.momentum is None else norm.momentum
+    momentum = norm.momentum
+    if momentum is None:  # a cumulative average
+        momentum = 0.0 if count is None else 1 / int(count)
     mean, variance = moments.unbind()
-    norm.running_mean.lerp_(mean, share)
-    norm.running_var.lerp_(variance * (rows / (rows - 1)), share)
+    norm.running_mean.lerp_(mean, momentum)
+    norm.running_var.lerp_(variance * (rows / (rows - 1)), momentum)
 
 
-def _kernel_serves(x: Tensor, norm: BatchNorm1d, pool: int) -> bool:
-    """Otherwise torch does the work, or says what is wrong."""
+def _uses_kernel(x: Tensor, norm: BatchNorm1d, pool: int) -> bool:
+    """Whether to use the fused kernel. If not, torch's ops run, and report any invalid input."""
     return (
         _norm_relu.beats_torch(x, x.numel() * (8 if pool > 1 else 1) >= _SMALL)
         and x.numel() > x.shape[-1]
@@ -126,13 +137,16 @@ def _kernel_serves(x: Tensor, norm: BatchNorm1d, pool: int) -> bool:
 
 
 def batch_norm_relu(x: Tensor, norm: BatchNorm1d, pool: int = 1) -> Tensor:
-    """`norm` over the last axis of `x`, then ReLU, then the maximum of every `pool` rows.
+    """Batch normalisation over the last axis of `x`, then ReLU, then max pooling over rows.
+
+        y = relu((x - mean) / √(variance + eps) * weight + bias)
+        out[..., t, :] = max of y[..., t * pool : (t + 1) * pool, :] over its rows
 
     Args:
-        x: [..., T, C]: nodes or time steps, by channels.
-        norm: Holds the parameters and running statistics, which are used and updated as its own
-            `forward` would. Its hooks are not called.
-        pool: The number of consecutive rows that give one. The last run may be shorter.
+        x: [..., T, C], with T nodes or time steps and C channels.
+        norm: Provides the parameters and running statistics, which are used and updated as in its
+            own `forward`. Its hooks are not called.
+        pool: The size and stride of the pooling window. The last window may be shorter.
 
     Returns:
         [..., ceil(T / pool), C].
@@ -142,7 +156,7 @@ def batch_norm_relu(x: Tensor, norm: BatchNorm1d, pool: int = 1) -> Tensor:
     check_floats(_OP, "x", x)
     check_floats(_OP, "x", x, (*x.shape[:-2], "T", norm.num_features))
     pool = check_count(_OP, "pool", pool, least=1)
-    if not _kernel_serves(x, norm, pool):
+    if not _uses_kernel(x, norm, pool):
         return _relu_and_pool(BatchNorm1d.forward(norm, x.flatten(0, -2)), x, pool)
 
     x, (steps, width) = x.contiguous(), x.shape[-2:]

@@ -1,4 +1,4 @@
-"""Whether a projection runs before a sum over edges or after it."""
+"""Chooses whether to apply a linear projection before or after aggregating over the edges."""
 
 from collections.abc import Callable, Sequence
 
@@ -16,16 +16,19 @@ def mix_and_project(
     collect: Callable[[Sequence[Tensor | None]], Tensor],
     save_copy: bool = False,
 ) -> Tensor:
-    """Σₖ Mₖ x weights[k]ᵀ + bias, where M₀ = I and each other Mₖ mixes the rows of `x` [..., N, F].
+    """Computes Σₖ Mₖ x weights[k]ᵀ + bias, where M₀ = I and each other Mₖ is an N x N operator.
 
-    Mixing rows commutes with projecting them, so the narrower rows travel along the edges.
+    (M x) Wᵀ equals M (x Wᵀ), so the operators are applied to whichever has fewer channels, the
+    input or the output.
 
     Args:
-        x, bias: As in `linear`.
+        x: [..., N, F].
         weights: Each [out, F]. The first may be None, to leave its term out.
-        spread: From x to [M₀ x, M₁ x, ...].
-        collect: From [u₀, u₁, ...] to Σ Mₖ uₖ. u₀ is None if its weight is.
-        save_copy: Let the caller change `x` in place before the backward.
+        bias: [out], or None.
+        spread: Maps x to [M₀ x, M₁ x, ...]. Used when the projection comes last.
+        collect: Maps [u₀, u₁, ...] to Σ Mₖ uₖ, where u₀ is None if its weight is. Used when the
+            projection comes first.
+        save_copy: Save a copy of `x` for the backward pass, so the caller may change `x` in place.
     """
     present = [weight for weight in weights if weight is not None]
     outputs, inputs = present[0].shape

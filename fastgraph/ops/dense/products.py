@@ -1,7 +1,7 @@
 """Dense projections. Once the sparse part is fast, these are most of a layer's time.
 
 Graph layers multiply tall, thin matrices, on which torch's CPU matmul can fall to a fifth of the
-processor's peak. So the CPU has a kernel of its own; GPUs keep torch's.
+processor's peak speed. So the CPU has its own kernel, while GPUs use torch's matmul.
 """
 
 from collections.abc import Sequence
@@ -16,10 +16,12 @@ from ...dispatch import differentiable, primitive, product_type
 from ...dispatch.precision import is_autocast
 from ...dispatch.sizes import is_below
 
-# Calling our kernel and its backward from Python costs some 40 µs more than calling torch's. The
-# kernel wins that back only above about a million multiplications.
+# Calling our kernel and its backward from Python costs about 40 µs more than calling torch's, so
+# products with fewer multiplications than this are left to torch.
 _TINY = 2**19
-_FEW_ROWS = 512  # beyond, a BLAS may split the weight gradient's sum, and its bits, by thread
+# With more rows than this, a BLAS library may split the weight gradient's sum between threads, and
+# its rounding would then depend on the number of threads. Such products always use our kernel.
+_FEW_ROWS = 512
 
 
 def _plain_matmul(left: Sequence[Tensor], right: Sequence[Tensor], bias: Tensor | None) -> Tensor:
@@ -43,12 +45,15 @@ def _matmul(kernels: Any, left: list[Tensor], right: list[Tensor], bias: Tensor 
 
 
 def _unpack(x: Tensor, count: int, rest: Sequence[Tensor]) -> tuple[list[Tensor], Sequence[Tensor]]:
-    """The `count` inputs, of which `x` is the first, and the weights."""
+    """Splits the arguments (x, *rest) into the first `count`, the inputs, and then the weights."""
     return [x, *rest[: count - 1]], rest[count - 1 :]
 
 
 class _Linear(torch.autograd.Function):
-    """Many inputs summed into one output, or one input fanned out: each is the other's backward."""
+    """`linear_sum` if `count`, the number of inputs, is above 1, and otherwise `linear_each`.
+
+    The two share a class because the input gradient of each has the form of the other.
+    """
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, count: int, bias: Tensor | None, *rest: Tensor) -> Any:
@@ -90,8 +95,10 @@ _linear = differentiable(_Linear, _matmul, _plain_linear, autocasts=True)
 
 
 def _is_tiny(x: Tensor, weight: Tensor) -> bool:
-    """Whether torch's own product is quicker. False for a mismatch, which `_apply` reports."""
-    if not (isinstance(x, Tensor) and x.dtype == weight.dtype and x.dim() and weight.dim() == 2):
+    """Whether to use torch's product. False for invalid arguments, which `_apply` then reports."""
+    if not (isinstance(x, Tensor) and isinstance(weight, Tensor)):
+        return False
+    if not (x.dtype == weight.dtype and x.dim() and weight.dim() == 2):
         return False
     (outputs, inputs), size = weight.shape, x.numel()
     return is_below(size * outputs, _TINY) and size <= _FEW_ROWS * inputs and x.shape[-1] == inputs
@@ -116,7 +123,18 @@ def _apply(xs: Sequence[Tensor], weights: Sequence[Tensor], bias: Tensor | None)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """x weightᵀ + bias: [..., out], for `x` [..., in], `weight` [out, in] and `bias` [out]."""
+    """A linear projection, x weightᵀ + bias, as in `torch.nn.functional.linear`.
+
+    On a CPU it runs on a kernel that is tuned for many rows and few channels.
+
+    Args:
+        x: [..., in].
+        weight: [out, in].
+        bias: [out].
+
+    Returns:
+        [..., out].
+    """
     if _is_tiny(x, weight):
         return functional.linear(x, weight, bias)
     return _apply([x], [weight], bias)[0]
@@ -125,9 +143,17 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 def linear_sum(
     xs: Sequence[Tensor], weights: Sequence[Tensor], bias: Tensor | None = None
 ) -> Tensor:
-    """Σ xs[p] weights[p]ᵀ + bias: [..., out], written once and without concatenating the inputs.
+    """A sum of linear projections, Σₚ xs[p] weights[p]ᵀ + bias.
 
-    Each term has the shapes of `linear`.
+    This equals one `linear` of the concatenated inputs, but nothing is concatenated.
+
+    Args:
+        xs: Tensors [..., inₚ], which differ only in their last axis.
+        weights: One matrix [out, inₚ] for each input.
+        bias: [out].
+
+    Returns:
+        [..., out].
     """
     if len(xs) != len(weights):
         raise ValueError(f"linear_sum: {len(xs)} inputs need as many weights, got {len(weights)}")
@@ -141,9 +167,18 @@ def linear_sum(
 
 
 def linear_each(x: Tensor, weights: Sequence[Tensor], bias: Tensor | None = None) -> list[Tensor]:
-    """x Wᵀ for each W [out, in] of `weights`, with `bias` added to the first result.
+    """Several linear projections of one input: x weights[p]ᵀ for each p.
 
-    The gradient of `x` [..., in] is written once, not summed from one tensor per weight.
+    The backward pass is faster than that of separate `linear` calls, because it writes the gradient
+    of `x` once and does not add up one tensor per weight.
+
+    Args:
+        x: [..., in].
+        weights: Matrices [outₚ, in].
+        bias: [out₀], which is added to the first result only.
+
+    Returns:
+        A list with one tensor [..., outₚ] for each weight.
     """
     if all(_is_tiny(x, weight) for weight in weights):
         return list(_plain_linear(x, 1, bias, *weights))

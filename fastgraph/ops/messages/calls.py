@@ -1,4 +1,4 @@
-"""Which torch calls have a rule, and what the others may do to their arguments."""
+"""Tables of torch functions: which have rules, and which may modify or keep their arguments."""
 
 from collections.abc import Callable
 from functools import partial
@@ -16,7 +16,7 @@ Rule = Callable[..., Form | None]
 
 
 def named(names: str) -> frozenset[Any]:
-    """torch's functions, methods and properties of these names, which spaces separate."""
+    """All torch functions, tensor methods and properties with these space-separated names."""
     spaces = (Tensor, torch, functional)
     found = [getattr(s, name) for name in names.split() for s in spaces if hasattr(s, name)]
     return frozenset(x if callable(x) else getattr(x, "__get__", None) for x in found) - {None}
@@ -26,15 +26,17 @@ METADATA = named(
     "size dim ndimension numel nelement element_size is_floating_point is_complex get_device "
     "__len__ shape dtype device ndim layout requires_grad is_cuda is_cpu is_sparse"
 )
-LIKE = named("new_zeros new_ones new_empty new_full new_tensor")
-EXPOSING = named("numpy __array__ __dlpack__")  # after which memory can change unseen
+CONSTRUCTORS = named("new_zeros new_ones new_empty new_full new_tensor")
+# These hand a tensor's memory to another library, whose writes cannot be intercepted.
+EXPOSING = named("numpy __array__ __dlpack__")
 PRODUCTS = named("mul __mul__ __rmul__")
 SPLITS = named("chunk split")
 
-# Steps of a network whose results are new tensors. These stay deferred, for a dense layer's sake.
-FRESH = named("layer_norm batch_norm dropout elu prelu mish gelu")
+# Common steps of an MLP that return a new tensor. Their result is wrapped as a deferred tensor
+# again, so that a `Linear` after them can still be moved behind the sum over edges.
+DEFERRED_AGAIN = named("layer_norm batch_norm dropout elu prelu mish gelu")
 
-# An op that works in place, and the one that gives the same values without doing so.
+# Maps each in-place op to its out-of-place equivalent.
 OUT_OF_PLACE = {
     func: getattr(functional if name in ("leaky_relu", "elu") else torch, name)
     for name in ("add", "sub", "mul", "div", "relu", "leaky_relu", "elu", "sigmoid", "tanh")
@@ -70,7 +72,7 @@ def _activate(name: str, x: Form, *more: Any, **options: Any) -> Form | None:
 
 
 def _taking(rule: Rule, count: int, keywords: str = "") -> Rule:
-    """`rule`, for calls that give the first `count` arguments by position, and then `keywords`."""
+    """Restricts `rule` to calls with `count` positional arguments and the optional `keywords`."""
     names = keywords.split()
 
     def checked(*args: Any, **kwargs: Any) -> Form | None:
@@ -111,7 +113,7 @@ VIEWS: dict[Any, Rule] = {
     **{f: partial(views.reshape, f) for f in named("squeeze unsqueeze")},
 }
 
-# These keep their argument, its memory or its place in autograd's graph, or ask how it is stored.
+# These keep a reference to a tensor, its memory or its autograd node, or ask about its layout.
 _KEEPING = named(
     "register_hook retain_grad backward numpy data_ptr const_data_ptr untyped_storage storage "
     "record_stream as_subclass stride is_contiguous is_set_to"
@@ -123,7 +125,7 @@ _OPERATORS = named(
 
 
 def writes(func: Any, kwargs: dict[str, Any]) -> bool:
-    """Whether a call may change a tensor in place, as far as its name and keywords tell."""
+    """Whether a call may modify a tensor in place, judging by its name and keyword arguments."""
     name = getattr(func, "__name__", "")
     if name.startswith("__"):
         return name == "__setitem__" or (name.startswith("__i") and name != "__invert__")
@@ -131,7 +133,7 @@ def writes(func: Any, kwargs: dict[str, Any]) -> bool:
 
 
 def only_reads(func: Any, kwargs: dict[str, Any]) -> bool:
-    """Whether a call is one of torch's own that neither changes nor keeps its arguments."""
+    """Whether this is a built-in torch function that neither modifies nor keeps its arguments."""
     name = getattr(func, "__name__", "")
     if func in _KEEPING or writes(func, kwargs):
         return False

@@ -1,9 +1,13 @@
-"""The tensors that stand for forms in users' code, and how they stay right whatever it does.
+"""Deferred tensors, which stand for forms in the user's code, and their gradients.
 
-Autograd knows every deferred tensor. Beside the fused ops, it records the ops as they were written,
-which cost nothing while no gradient reaches them. One does if a custom `autograd.Function` or a
-scripted function takes a deferred tensor, and all do if anyone asks for the gradient of a tensor
-that the fused ops went around. Each recorded op then runs again, on real values.
+Autograd records two routes from the inputs to the result: the fused ops, and the original ops that
+the user wrote. Normally the gradient takes the fused route, and the other costs nothing. There are
+two exceptions, in which the backward pass recomputes the original ops on real values:
+
+- A custom `autograd.Function` or a scripted function took a deferred tensor. The gradient that it
+  returns goes through the original ops.
+- The user may observe the gradient of an intermediate tensor that the fused ops skipped, for
+  example with a hook. Then all gradients go through the original ops.
 """
 
 import weakref
@@ -19,14 +23,14 @@ from .forms import Form
 
 
 class Record:
-    """The steps that were deferred during one call, and the settings that they ran under."""
+    """The steps that were deferred during one call, and the torch settings that they ran under."""
 
     def __init__(self, device: str) -> None:
         self.state, self.device = torch_state(), device
         self.autocast = torch.is_autocast_enabled(device), torch.get_autocast_dtype(device)
         self.steps: list[weakref.ref[Step]] = []
-        self.watched = False  # whether all gradients must take the route as written
-        self.needed = False  # whether some may
+        self.all_unfused = False  # whether all gradients must go through the original ops
+        self.some_unfused = False  # whether some gradients may go through them
 
     def alive(self) -> Iterator["Deferred"]:
         """The tensors that are still deferred, oldest first."""
@@ -36,10 +40,10 @@ class Record:
                 yield tensor
 
     def close(self) -> None:
-        """Gives values to the tensors that outlive the call, and frees all else that it can."""
+        """Builds tensors that outlive the call, and frees the steps unless backward needs them."""
         for tensor in self.alive():
             release(tensor, "a tensor that outlives the call")
-        if not (self.watched or self.needed):
+        if not (self.all_unfused or self.some_unfused):
             for reference in self.steps:
                 if (step := reference()) is not None:
                     vars(step).clear()
@@ -50,7 +54,10 @@ def _nothing() -> None:
 
 
 class Step:
-    """One op as it was written: `run(*inputs)`, where an input is a tensor or an earlier step."""
+    """One original op, `run(*inputs)`, and the form of its result.
+
+    Each input is a real tensor or an earlier step. `form` may be a function, to compute it lazily.
+    """
 
     def __init__(
         self,
@@ -60,19 +67,14 @@ class Step:
         run: Callable[..., Tensor],
         inputs: Sequence["Step | Tensor"],
     ) -> None:
-        self.record, self.edges, self._form, self.run, self.inputs = (
-            record,
-            edges,
-            form,
-            run,
-            inputs,
-        )
-        self.tensor: Callable[[], Deferred | None] = _nothing  # a weak reference
-        self.used = False  # whether another form, or a result, was made from this one
-        self.bypassed = False  # whether a real result was
-        self.is_gather = False  # whether it is the x_i or x_j that a round of messages began with
+        self.record, self.edges, self._form = record, edges, form
+        self.run, self.inputs = run, inputs
+        self.tensor: Callable[[], Deferred | None] = _nothing  # a weak reference to the result
+        self.used = False  # whether another form or a real tensor was computed from this form
+        self.bypassed = False  # whether a real tensor depends on this step through the fused route
+        self.is_gather = False  # whether this is an x_i or x_j that the message function was given
         self.views: list[weakref.ref[Step]] = []
-        self.results: list[Any] = []  # how each real result follows from it: see `result`
+        self.results: list[Any] = []  # the `run` argument of each call of `result` on this step
         record.steps.append(weakref.ref(self))
 
     @property
@@ -92,7 +94,7 @@ class Step:
 def _gradients(
     record: Record, run: Callable[..., Tensor], inputs: Sequence[Any], grad: Tensor, needed: Any
 ) -> list[Tensor | None]:
-    """The gradients of the `needed` inputs of `run`, which runs again for the purpose."""
+    """Recomputes `run(*inputs)` on real values and backpropagates `grad` to the `needed` inputs."""
     again = torch.is_grad_enabled()
     with torch.autocast(record.device, enabled=False):
         values = [x.form.build().contiguous() if isinstance(x, Step) else x for x in inputs]
@@ -109,11 +111,13 @@ def _gradients(
 
 
 class _AsWritten(torch.autograd.Function):
+    """The autograd node of one original op. Its forward computes nothing."""
+
     @staticmethod
-    def forward(ctx: Any, step: Step, blank: Callable[[], Tensor], *inputs: Tensor) -> Tensor:
+    def forward(ctx: Any, step: Step, empty: Callable[[], Tensor], *inputs: Tensor) -> Tensor:
         ctx.step = step
         ctx.set_materialize_grads(False)
-        return blank()
+        return empty()
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None) -> Any:
@@ -121,12 +125,15 @@ class _AsWritten(torch.autograd.Function):
         if grad is None:
             return (None,) * (2 + len(needed))
         if not vars(step):
-            raise RuntimeError("fastgraph: a custom Function gave a gradient to an unread message")
+            raise RuntimeError(
+                "fastgraph: a custom autograd.Function returned a gradient for a message tensor "
+                "that it never read; pass it tensor.contiguous()"
+            )
         return None, None, *_gradients(step.record, step.run, step.inputs, grad, needed)
 
 
 class _EitherRoute(torch.autograd.Function):
-    """Passes on a fused result, and sends its gradient either back or to the ops as written."""
+    """Returns a fused result, and sends its gradient to the fused ops or to the original ones."""
 
     @staticmethod
     def forward(ctx: Any, fused: Tensor, tensor: "Deferred", run: Any) -> Tensor:
@@ -137,7 +144,7 @@ class _EitherRoute(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None) -> Any:
-        if grad is None or not ctx.record.watched:
+        if grad is None or not ctx.record.all_unfused:
             return grad, None, None
         if (run := ctx.step.results[ctx.number]) is not None:
             (grad,) = _gradients(ctx.record, run, [ctx.step], grad, [True])
@@ -145,7 +152,7 @@ class _EitherRoute(torch.autograd.Function):
 
 
 class Deferred(Placeholder):
-    """A tensor over edges whose values are known only as a form."""
+    """A tensor with a row per edge, whose values are not computed yet. `step.form` defines them."""
 
     step: Step
     base: "Deferred | None" = None  # the tensor that this is a view of
@@ -154,9 +161,9 @@ class Deferred(Placeholder):
     def resolve(self) -> None:
         release(self, "code outside Python", recorded=False)
 
-    def family(self) -> list["Deferred"]:
-        """This tensor, the one that it is a view of, and so on."""
-        return [self] if self.base is None else [self, *self.base.family()]
+    def with_bases(self) -> list["Deferred"]:
+        """This tensor, its base if it is a view, the base of that, and so on."""
+        return [self] if self.base is None else [self, *self.base.with_bases()]
 
     def root(self) -> "Deferred":
         return self if self.base is None else self.base.root()
@@ -169,32 +176,35 @@ def is_deferred(x: Any) -> bool:
 def defer(
     step: Step, shape: Sequence[int], dtype: torch.dtype, inputs: Sequence[Tensor]
 ) -> Deferred:
-    """The tensor for `step`. `inputs` are the step's own, as users' code has them."""
+    """Makes the deferred result of `step`. `inputs` are the tensors that the user passed to it."""
 
-    def blank() -> Deferred:
+    def empty() -> Deferred:
         return Deferred(shape, dtype, inputs[0].device)
 
     recorded = step.edges.recording and any(x.requires_grad for x in inputs)
-    tensor = _AsWritten.apply(step, blank, *inputs) if recorded else blank()
+    tensor = _AsWritten.apply(step, empty, *inputs) if recorded else empty()
     tensor.step, step.tensor = step, weakref.ref(tensor)
     return tensor
 
 
 def as_view(view: Deferred, base: Deferred) -> Deferred:
-    """Notes that `view` shares the memory of `base`, so that both get their values together."""
+    """Records that `view` shares the memory of `base`, so that the two are built together."""
     view.base = base
     base.step.views.append(weakref.ref(view.step))
     return view
 
 
 def use(tensor: Deferred) -> Form:
-    """The form of `tensor`, for one who will make something of it."""
+    """Returns the form of `tensor`, and marks it as used by a later computation."""
     tensor.root().step.used = True
     return tensor.step.form
 
 
 def result(tensor: Deferred, fused: Tensor, run: Callable[[Tensor], Tensor] | None) -> Tensor:
-    """`fused`, made from the form of `tensor`. It equals `run(tensor)`, or `tensor` for None."""
+    """Connects `fused`, which was computed from the form of `tensor`, to both gradient routes.
+
+    `fused` must equal `run(tensor)`, or `tensor` itself if `run` is None.
+    """
     tensor.step.bypass()
     if not tensor.requires_grad:
         return fused.detach()
@@ -202,12 +212,15 @@ def result(tensor: Deferred, fused: Tensor, run: Callable[[Tensor], Tensor] | No
 
 
 def read(tensor: Deferred) -> Tensor:
-    """The values of `tensor`, for an op that neither changes nor keeps them."""
+    """Builds the values of `tensor` for an op that only reads them. `tensor` stays deferred."""
     return result(tensor, use(tensor).build().contiguous(), None)
 
 
 def replace(tensor: Deferred, other: Tensor) -> bool:
-    """Turns `tensor` into `other`, which nothing else may hold, and says whether it could."""
+    """Swaps `other` into the object `tensor`, and returns whether that was possible.
+
+    Nothing else may refer to `other`.
+    """
     step = tensor.step
     step.tensor = _nothing
     if isinstance(other, Deferred):
@@ -230,11 +243,17 @@ def live_views(tensor: Deferred) -> list[Deferred]:
 
 
 def release(tensor: Deferred, op: str, recorded: bool = True, writes: bool = False) -> None:
-    """Gives `tensor`, and all that share its memory, their values for good.
+    """Builds `tensor` and all its views permanently, so that they are no longer deferred.
 
-    Where it can, the object becomes an ordinary tensor. Otherwise it stays in its place among the
-    ops as written: when something is made of it already, or autograd is not `recorded` as it was.
-    `writes` says that the memory may be changed next.
+    If possible, the object is swapped for an ordinary tensor. That is not possible if other forms
+    were computed from it and need its gradient, or if autograd cannot record now. It then gets its
+    values but keeps its autograd node, which belongs to the original ops.
+
+    Args:
+        tensor: Nothing happens unless it is deferred.
+        op: What needs the values, for `fusion_report`.
+        recorded: Whether autograd can record the ops that build it.
+        writes: Whether the caller may modify the values next.
     """
     if not is_deferred(tensor):
         return
@@ -244,22 +263,22 @@ def release(tensor: Deferred, op: str, recorded: bool = True, writes: bool = Fal
     recorded = recorded and torch_state() == record.state
     keeps_place = step.used and tensor.requires_grad
 
-    def values() -> Tensor:  # other forms may hold the tensor that was built
+    def values() -> Tensor:  # cloned if other forms may share the cached tensor
         built = step.form.build()
         return (
             built.clone(memory_format=torch.contiguous_format) if step.used else built.contiguous()
         )
 
     if keeps_place or not recorded or not replace(tensor, result(tensor, values(), None)):
-        with tensor.unrecorded():
+        with tensor.computing_values():
             _fill(tensor, values())
-        record.watched |= keeps_place
+        record.all_unfused |= keeps_place
     _release_views(tensor, views, recorded and (writes or not keeps_place))
 
 
 def _fill(tensor: Deferred, values: Tensor) -> None:
     tensor.fill(values)
-    tensor.step.record.needed |= tensor.requires_grad
+    tensor.step.record.some_unfused |= tensor.requires_grad
     tensor.step.tensor, tensor.is_filled = _nothing, True
     del tensor.step
     tensor.base = None
@@ -269,15 +288,16 @@ def _release_views(base: Tensor, views: list[Deferred], may_replace: bool) -> No
     for view in views:
         run, inner = view.step.run, live_views(view)
         if not (may_replace and replace(view, run(base))):
-            with view.unrecorded():
+            with view.computing_values():
                 _fill(view, run(base.detach()))
         _release_views(view, inner, may_replace)
 
 
 def release_kept(record: Record, kept: Sequence[Deferred]) -> None:
-    """Makes ordinary tensors of `kept`, which will outlive the call, before results bypass them.
+    """Builds the tensors `kept`, which will outlive the call, before a fused result skips them.
 
-    Every deferred tensor that was made from them is computed again, as it was written.
+    Their gradients can then be observed. Every deferred tensor that depends on them is recomputed
+    with the original ops.
     """
     roots = {tensor.root().step for tensor in kept if is_deferred(tensor)}
     roots = {step for step in roots if not step.bypassed}

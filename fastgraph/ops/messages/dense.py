@@ -1,4 +1,4 @@
-"""The rules for dense layers and matrix products."""
+"""The rules for linear layers and matrix products. See `rules.py` for what a rule is."""
 
 from functools import partial
 
@@ -8,7 +8,7 @@ from torch import Tensor
 from ...dispatch.precision import is_autocast
 from ..dense import linear, linear_sum
 from .edges import SOURCE, TARGET
-from .forms import Affine, Cat, Form, Picked, Sum, Total
+from .forms import Affine, Cat, Form, Lookup, Sum, Total
 from .nonlinear import Product
 from .rules import cast
 
@@ -16,39 +16,43 @@ from .rules import cast
 def matmul(x: Form | Tensor, matrix: Form | Tensor) -> Form | None:
     if isinstance(x, Form) and isinstance(matrix, Affine):
         return _by_edge_matrices(x, matrix)
-    if isinstance(x, Form) and isinstance(matrix, Picked):
-        return _by_kind(x, matrix)
+    if isinstance(x, Form) and isinstance(matrix, Lookup):
+        return _by_edge_type(x, matrix)
     if not isinstance(x, Form) or not isinstance(matrix, Tensor) or matrix.dim() != 2:
         return None
-    return project(x, x.edges.own(matrix).t())
+    return project(x, x.edges.snapshot(matrix).t())
 
 
 def batched_matmul(x: Form | Tensor, matrices: Form | Tensor) -> Form | None:
     return matmul(x, matrices) if isinstance(matrices, Form) else None
 
 
-def _by_kind(x: Form, matrices: Picked) -> Form | None:
-    """One end's row [1, F] times the matrix of the edge's kind: each node gets every matrix."""
-    edges, (kinds, inputs, outputs) = x.edges, matrices.table.shape
+def _by_edge_type(x: Form, matrices: Lookup) -> Form | None:
+    """x[j] or x[i], of shape [1, F], times the matrix of the edge's type, as in `RGATConv`.
+
+    Every node is multiplied by every type's matrix, and each edge then selects its product.
+    """
+    edges, (types, inputs, outputs) = x.edges, matrices.table.shape
     for side in (SOURCE, TARGET):
-        rows = x.lone(side)
+        rows = x.node_tensor(side)
         if rows is None or x.row != (1, inputs) or x.dtype != matrices.dtype or not edges.indices:
             continue
-        if len(rows) * kinds > edges.count * inputs // 8:  # PyG's way is no worse
+        if len(rows) * types > edges.count * inputs // 8:  # a product per edge is as fast
             continue
         edges.log.fused.append("linear on nodes, for each kind of edge")
-        every = linear(rows.flatten(1), matrices.table.transpose(1, 2).flatten(0, 1))
-        chosen = edges.indices[side].long() * kinds + matrices.kind
-        return Sum(edges, edge=every.view(-1, 1, outputs).index_select(0, chosen))
+        products = linear(rows.flatten(1), matrices.table.transpose(1, 2).flatten(0, 1))
+        chosen = edges.indices[side].long() * types + matrices.edge_type
+        return Sum(edges, edge=products.view(-1, 1, outputs).index_select(0, chosen))
     return None
 
 
 def _by_edge_matrices(x: Form, matrices: Affine) -> Form | None:
-    """x[j] [1, F] times a matrix [F, out] that a dense layer makes from K numbers h per edge.
+    """x[j] [1, F] times a matrix [F, out] that is a linear function of K edge features h.
 
-    That matrix is a fixed one plus Σ h[k] basis[k], so K weighted sums of x[j] are all it takes.
+    This is the message of `NNConv`. The matrix equals fixed + Σₖ h[k] basis[k], so the sum of the
+    messages needs only K weighted sums of x[j], and no matrix per edge.
     """
-    sent, steps = x.lone(SOURCE), [matrices]
+    sent, steps = x.node_tensor(SOURCE), [matrices]
     while isinstance(steps[0].inner, Affine):
         steps.insert(0, steps[0].inner)
     numbers = steps[0].inner
@@ -74,7 +78,11 @@ def _by_edge_matrices(x: Form, matrices: Affine) -> Form | None:
 
 
 def project(x: Form, weight: Tensor, bias: Tensor | None = None) -> Form | None:
-    """A dense layer: on the nodes for the terms that have them, and otherwise left for later."""
+    """The rule for a linear layer.
+
+    Node terms are projected right away, on the nodes. The rest becomes an `Affine` form, so that it
+    can be projected after the sum over edges.
+    """
     if not isinstance(x, Form) or not isinstance(weight, Tensor) or isinstance(bias, Form):
         return None
     if len(x.shape) < 2 or weight.dim() != 2 or weight.shape[1] != x.row[-1] or not weight.numel():
@@ -86,8 +94,8 @@ def project(x: Form, weight: Tensor, bias: Tensor | None = None) -> Form | None:
         return None
     if bias is not None and bias.shape != weight.shape[:1]:
         return None
-    weight = edges.own(weight).to(dtype)
-    bias = None if bias is None else edges.own(bias).to(dtype)
+    weight = edges.snapshot(weight).to(dtype)
+    bias = None if bias is None else edges.snapshot(bias).to(dtype)
     x, row = cast(x, dtype), (*x.row[:-1], weight.shape[0])
     pieces = x.parts if isinstance(x, Cat) else (x,)
     blocks = weight.split([p.row[-1] for p in pieces], 1) if len(pieces) > 1 else [weight]
@@ -117,7 +125,8 @@ def _project_nodes(pieces: list[tuple[Sum, Tensor]], bias: Tensor | None) -> Sum
     edges = pieces[0][0].edges
     edges.log.fused.append("linear on nodes")
     senders = [(p.source, block) for p, block in pieces if p.source is not None]
-    # The target's part of a lone difference is minus the source's, so it needs no product.
+    # In cat([x_i, x_j - x_i]), the term -x_i projects to minus the projection of x_j's node tensor,
+    # so that product is reused.
     mirrored = len(senders) == 1 and len(pieces) > 1 and any(p.opposite for p, _ in pieces)
     receivers = [
         (p.target, block)

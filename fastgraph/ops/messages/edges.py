@@ -1,4 +1,4 @@
-"""The edges along which one round of messages travels."""
+"""The graph of one round of message passing, and the log of what was fused on it."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -6,7 +6,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from ...dispatch import accumulator
+from ...dispatch import accumulator, may_be_any
+from ...dispatch.eager import fill_rows
 from ...graph import Graph
 from ..aggregate import aggregate_edges
 from ..aggregate.edges import gather_sources
@@ -16,21 +17,22 @@ _SAMPLE = 256
 
 
 class Log:
-    """What became of the messages of one call."""
+    """What one call fused and what it had to build, for `fusion_report`."""
 
     def __init__(self) -> None:
         self.fused: list[str] = []  # the ops that ran in place of work on edge tensors
         self.built: list[tuple[str, tuple[int, ...]]] = []  # (the op that needed it, its shape)
-        self.op = ""  # the torch op that is being served
+        self.op = ""  # the torch op that is being handled now
 
 
 class Edges:
-    """A graph that is sorted when first needed, and the index tensors that users know it by.
+    """The edges of one round of message passing. They are sorted into a `Graph` on first use.
 
     Args:
         count: The number of edges E, which is positive.
-        prepare: Gives the `Graph`, without weights or padding, or None if there is no valid one.
-        indices: The sources [E] and targets [E], if the code that runs can see them.
+        prepare: Returns the `Graph`, without weights or padding, or None if the edges are invalid.
+        indices: The source indices [E] and target indices [E], if the user's code has access to
+            them. Gathers and scatters by these tensors are recognised.
     """
 
     def __init__(
@@ -39,10 +41,11 @@ class Edges:
         self.count, self.indices, self._prepare = count, indices, prepare
         self.recording = torch.is_grad_enabled()
         self.log = Log()
-        self.copies: dict[int, Tensor] = {}  # see `own`
+        self.copies: dict[int, Tensor] = {}  # the cache of `snapshot`
 
     @cached_property
     def checked(self) -> Graph | None:
+        """The graph, or None if the edges are invalid."""
         return self._prepare()
 
     @property
@@ -51,7 +54,10 @@ class Edges:
         return self.checked
 
     def side_of(self, index: object, axis: int = 0) -> int | None:
-        """Which end of the edges `index` lists along `axis`, if it repeats along the rest."""
+        """SOURCE or TARGET if `index` is that index tensor, and otherwise None.
+
+        The edges must lie along `axis`, and `index` may be broadcast along the other axes.
+        """
         if not (self.indices and type(index) is Tensor and index.dtype == self.indices[0].dtype):
             return None
         if index.layout != torch.strided or axis >= index.dim() or index.shape[axis] != self.count:
@@ -65,13 +71,13 @@ class Edges:
         return None
 
     def forget_indices_in(self, changed: Tensor) -> None:
-        """Call this before `changed` is written to, in case it holds the indices."""
+        """Stops recognising the indices if `changed`, which is about to be written, holds them."""
         memory = changed.untyped_storage().data_ptr()
         if any(memory == index.untyped_storage().data_ptr() for index in self.indices):
-            _, self.indices = self.checked, ()
+            _, self.indices = self.checked, ()  # sort the edges while they are still unchanged
 
-    def own(self, x: Tensor) -> Tensor:
-        """A copy of an op's operand, which users may change before a deferred result is read."""
+    def snapshot(self, x: Tensor) -> Tensor:
+        """A copy of an operand, since the user may modify it before a deferred result is built."""
         if id(x) not in self.copies:
             self.copies[id(x)] = x.clone()
         return self.copies[id(x)]
@@ -81,42 +87,39 @@ class Edges:
         return self.graph.t()
 
     def gather(self, x: Tensor, side: int) -> Tensor:
-        """[E, ...]: the row of `x` at one end of each edge."""
+        """Returns [E, ...]: the row of `x` at the source or at the target of each edge."""
         return gather_sources(x, self.graph if side == SOURCE else self._reversed)
 
     def degrees(self, side: int) -> Tensor:
-        """[nodes] int32: the number of edges that leave each source, or reach each target."""
+        """Returns int32 [nodes]: each source's out-degree, or each target's in-degree."""
         return (self.graph.transposed() if side == SOURCE else self.graph.incoming).ptr.diff()
 
-    def idle(self, side: int) -> Tensor | None:
-        """[nodes]: whether a node has no edges on this side, or None if all have some."""
-        idle = self.degrees(side) == 0
-        return idle if not idle.is_cpu or idle.any() else None
+    def isolated(self, side: int) -> Tensor | None:
+        """A mask [nodes] of the nodes with no edges on this side, or None if there are none."""
+        isolated = self.degrees(side) == 0
+        return isolated if may_be_any(isolated) else None
 
-    def without_idle(self, x: Tensor, side: int) -> Tensor:
-        """`x`, in which each row that no edge reads is replaced by one that some edge does.
+    def replace_isolated(self, x: Tensor, side: int) -> Tensor:
+        """Returns `x`, with each isolated node given the row of a node that has edges.
 
-        Work on nodes covers those rows too, and a NaN that it made there would reach the gradients.
+        Fused ops run on all nodes, including those that the original ops never read. Without this,
+        a NaN computed from such a row, as by log(0), would reach the gradients.
         """
-        idle = self.idle(side) if side == TARGET or self.recording else None
-        if idle is None:
+        isolated = self.isolated(side) if side == TARGET or self.recording else None
+        if isolated is None:
             return x
-        out = x.clone()  # the gradient of those rows will be 0, so it may pass unchanged
+        out = x.clone()  # the replaced rows get a zero gradient, so autograd need not see the write
         rows = out.detach()
-        busy = rows.index_select(0, idle.byte().argmin().view(1))
-        if idle.is_cpu:
-            rows[idle] = busy
-        else:
-            torch.where(as_rows(idle, x.dim()), busy, rows, out=rows)
+        fill_rows(rows, isolated, rows.index_select(0, isolated.byte().argmin().view(1)))
         return out
 
-    def zero_idle(self, out: Tensor) -> Tensor:
+    def zero_isolated(self, out: Tensor) -> Tensor:
         """`out` [targets, ...], with 0 for the targets that no edge reaches."""
-        idle = self.idle(TARGET)
-        return out if idle is None else out.masked_fill(as_rows(idle, out.dim()), 0)
+        isolated = self.isolated(TARGET)
+        return out if isolated is None else out.masked_fill(as_rows(isolated, out.dim()), 0)
 
     def total_weight(self, weight: Tensor | None, reduce: str, like: Tensor) -> Tensor:
-        """The sum or mean of each target's weights, or of ones, to multiply `like` with."""
+        """The sum or mean of each target's edge weights (1 by default), broadcastable to `like`."""
         if weight is not None:
             return aggregate_edges(weight, self.graph, reduce)
         counts = self.degrees(TARGET)
@@ -125,15 +128,15 @@ class Edges:
 
     @cached_property
     def sample(self) -> tuple[Tensor, Tensor]:
-        """The sources and targets of a few edges from all over the graph."""
+        """The sources and targets of a fixed sample of edges, spread over the whole graph."""
         ptr, col = self.graph.incoming.ptr, self.graph.incoming.col
         size = min(self.count, _SAMPLE)
-        # An irrational step, since a fixed one could pick the first edge of every node.
+        # Steps of the golden ratio: a regular stride could hit only the first edge of each node.
         steps = torch.arange(size, device="cpu", dtype=torch.float64) * 0.6180339887498949
         slots = (steps.frac() * self.count).to(col.device, torch.int32)
         return col[slots], torch.searchsorted(ptr, slots, right=True) - 1
 
 
 def as_rows(values: Tensor, dims: int) -> Tensor:
-    """[N] as [N, 1, ...], with `dims` axes."""
+    """Reshapes [N] to [N, 1, ...], with `dims` axes in all."""
     return values.view(-1, *[1] * (dims - 1))

@@ -1,7 +1,8 @@
-"""Expressions over edges, kept in terms of node tensors.
+"""Forms: symbolic expressions for tensors with a row per edge, written in terms of node tensors.
 
-Each form can build its [E, ...] tensor, and knows how to reduce itself to the targets without doing
-so. A form never changes, and holds only tensors that users' code cannot reach.
+Every form can build its [E, ...] tensor. Most can also reduce themselves to the target nodes
+without building it. Forms are immutable, and hold only tensors that the user's code cannot modify.
+As everywhere, edge e goes from source j to target i.
 """
 
 from collections.abc import Callable, Sequence
@@ -18,15 +19,16 @@ from .edges import SOURCE, TARGET, Edges
 Shape = tuple[int, ...]
 RowMap = Callable[[Tensor], Tensor]
 
-# Two terms that nearly cancel, as x[j] - x[i] does between close points, lose this many times the
-# rounding error at most when they are treated apart. Otherwise they are added on each edge first.
-MOST_CANCELLATION = {torch.float32: 256, torch.float64: 1024}
+# When two terms nearly cancel, as in x[j] - x[i] between close points, projecting or summing them
+# separately amplifies rounding errors. They are kept separate only if the terms are at most this
+# many times larger than their sum. Otherwise they are added on each edge first.
+MAX_CANCELLATION = {torch.float32: 256, torch.float64: 1024}
 
 
 class Form:
-    """A tensor [E, *row]."""
+    """An expression for a tensor of shape [E, *row]. `built` caches that tensor."""
 
-    axis = 0  # where users' code has the edges
+    axis = 0  # the axis of the edges in the tensor that the user's code sees
 
     def __init__(self, edges: Edges, row: Sequence[int], dtype: torch.dtype) -> None:
         self.edges, self.row, self.dtype = edges, tuple(row), dtype
@@ -41,17 +43,22 @@ class Form:
             return self.built
         out = self._build()
         log = self.edges.log
-        if log.built[-1:] != [(log.op, self.shape)]:  # the steps toward one tensor count once
+        if log.built[-1:] != [(log.op, self.shape)]:  # report a tensor once, not once per subterm
             log.built.append((log.op, self.shape))
-        if out.requires_grad or not self.edges.recording:  # a later reader may need the gradient
+        # A tensor built under `no_grad` is not cached, since a later use may need its gradient.
+        if out.requires_grad or not self.edges.recording:
             self.built = out
         return out
 
     def _total(self, reduce: str, weight: Tensor | None) -> Tensor | None:
+        """The fused version of `total`, or None if this form has none for these arguments."""
         return None
 
     def total(self, reduce: str, weight: Tensor | None = None) -> Tensor:
-        """The "sum" or "mean" at each target, with `weight` [E, 1, ...] or [E, H, 1, ...]."""
+        """The "sum" or "mean" over each target's edges, each times `weight` if that is given.
+
+        `weight` is [E, 1, ...], or [E, H, 1, ...] for a weight per head.
+        """
         out = self._total(reduce, weight) if self.built is None else None
         if out is not None:
             return out.to(self.dtype)
@@ -59,25 +66,26 @@ class Form:
         return aggregate_edges(messages, self.edges.graph, reduce)
 
     def extreme(self, reduce: str) -> Tensor:
-        """The "max" or "min" at each target. It is arbitrary at a target without edges."""
+        """The "max" or "min" over each target's edges. Undefined for a target with no edges."""
         return aggregate_edges(self.build(), self.edges.graph, reduce)
 
     def reshaped(self, view: RowMap, row: Shape) -> "Form":
-        """This form under `view`, which only moves or selects the entries of each row."""
+        """Applies `view`, which only rearranges or selects within each row, to give shape `row`."""
         return Affine(self, row, view)
 
     def as_sum(self) -> "Sum":
         return Sum(self.edges, edge=self.build())
 
-    def lone(self, side: int) -> Tensor | None:
-        """The node tensor of which this form is the rows at that end of the edges, if it is."""
+    def node_tensor(self, side: int) -> Tensor | None:
+        """If this form is exactly x[j] (for SOURCE) or x[i] (for TARGET), returns x. Else None."""
         return None
 
 
 class Sum(Form):
-    """source[j] + target[i] + edge[e]. Any two may be None.
+    """source[j] + target[i] + edge[e]. Up to two of the terms may be None.
 
-    `safe` says that the first two are known not to cancel, and `opposite` that target is -source.
+    `safe` means that source and target are known not to cancel (see `MAX_CANCELLATION`).
+    `opposite` means that target equals -source, as in x_j - x_i.
     """
 
     def __init__(
@@ -96,7 +104,7 @@ class Sum(Form):
         self.on_nodes = source is not None or target is not None
         self.built = None if self.on_nodes else edge
 
-    def lone(self, side: int) -> Tensor | None:
+    def node_tensor(self, side: int) -> Tensor | None:
         return self.terms[side] if self.edge is None and self.terms[1 - side] is None else None
 
     def map(self, function: RowMap, safe: bool = True, opposite: bool = False) -> "Sum":
@@ -110,21 +118,26 @@ class Sum(Form):
         return self
 
     def separable(self) -> "Sum":
-        """The same values, from terms that can be scaled, projected or summed one by one."""
+        """An equal `Sum` whose terms can be processed separately without losing accuracy."""
         return self if self.safe else self._centred
 
     @cached_property
     def _centred(self) -> "Sum":
+        """Estimates the cancellation on a sample of edges, and avoids it if it is too large.
+
+        Moving a common offset from the source to the target is often enough. If it is not, the sum
+        is built on the edges.
+        """
         source, target, edge = self.terms
         assert source is not None and target is not None
-        if self.dtype in MOST_CANCELLATION and can_wait(source):
+        if self.dtype in MAX_CANCELLATION and can_wait(source):
             senders, receivers = self.edges.sample
             sent = source.detach()[senders]
             gaps = (sent + target.detach()[receivers]).abs()
-            # A median for each feature, so that no wide feature or long edge hides the others.
+            # One median per feature, so that a large feature or a long edge cannot mask the others.
             typical = gaps.masked_fill(gaps == 0, torch.nan).nanmedian(0).values
             typical = torch.where(typical.isnan(), typical.nanmedian(), typical)
-            limit = MOST_CANCELLATION[self.dtype] * typical
+            limit = MAX_CANCELLATION[self.dtype] * typical
             if _within(source, limit):
                 return Sum(self.edges, source, target, edge, True, self.opposite)
             centre = sent.median(0).values
@@ -147,14 +160,15 @@ class Sum(Form):
             return self._total_by_terms(reduce, weight)[0]
         if not can_wait(self.source):
             return None
-        # A row far smaller than its terms is only their rounding, where it may be exactly 0.
+        # If a row of the result is far smaller than its terms, it is mostly rounding error, and the
+        # true value may be exactly 0. The caller then sums on the edges instead.
         out, own = self._total_by_terms(reduce, weight)
         size, terms = (x.detach().abs().reshape(len(x), -1).amax(1).float() for x in (out, own))
-        kept = size * MOST_CANCELLATION.get(self.dtype, 4) >= terms
+        kept = size * MAX_CANCELLATION.get(self.dtype, 4) >= terms
         return out if (kept & size.isfinite()).all() else None
 
     def _total_by_terms(self, reduce: str, weight: Tensor | None) -> tuple[Any, Any]:
-        """The total, and the target's part of it."""
+        """Reduces each term separately. Returns the total, and the target term's part of it."""
         (source, target, edge), edges, out, own = self.terms, self.edges, None, None
         if edge is not None:
             out = Sum(edges, edge=edge).total(reduce, weight)
@@ -209,7 +223,7 @@ class Total(Form):
 
 
 def merge(parts: Sequence[Sum]) -> Sum:
-    """The sum of `Sum`s of one shape, term by term."""
+    """Adds `Sum`s of the same shape, term by term."""
     parts = [part.separable() for part in parts]
     columns = ([t for t in column if t is not None] for column in zip(*(p.terms for p in parts)))  # noqa: B905
     source, target, edge = (sum(found[1:], found[0]) if found else None for found in columns)
@@ -217,7 +231,7 @@ def merge(parts: Sequence[Sum]) -> Sum:
 
 
 class Cat(Form):
-    """Forms side by side along the last axis."""
+    """The concatenation of forms along the last axis."""
 
     def __init__(self, *parts: Form) -> None:
         row = (*parts[0].row[:-1], sum(part.row[-1] for part in parts))
@@ -237,9 +251,9 @@ class Cat(Form):
 
 
 class Affine(Form):
-    """A linear map of each row of a form, plus a constant. It can run after a sum over edges.
+    """linear(inner[e]) + bias. Being linear, the map can be applied after a sum over edges.
 
-    `with_bias` is a quicker way to get `linear(x) + bias`.
+    `with_bias`, if given, computes `linear(x) + bias` in one faster call.
     """
 
     def __init__(
@@ -269,19 +283,19 @@ class Affine(Form):
         return torch.addcmul(out, self.edges.total_weight(weight, reduce, out), self.bias)
 
 
-class Picked(Form):
-    """table[kind[e]]: one of a few matrices for each edge, by its kind."""
+class Lookup(Form):
+    """table[edge_type[e]]: one matrix for each edge, looked up by the edge's type."""
 
-    def __init__(self, edges: Edges, table: Tensor, kind: Tensor) -> None:
+    def __init__(self, edges: Edges, table: Tensor, edge_type: Tensor) -> None:
         super().__init__(edges, table.shape[1:], table.dtype)
-        self.table, self.kind = table, kind
+        self.table, self.edge_type = table, edge_type
 
     def _build(self) -> Tensor:
-        return self.table.index_select(0, self.kind)
+        return self.table.index_select(0, self.edge_type)
 
 
-class Moved(Form):
-    """A form whose edges lie along another axis than the first, as in [B, E, F]."""
+class MovedAxis(Form):
+    """A form whose edge axis is not the first, as in [B, E, F]."""
 
     def __init__(self, inner: Form, axis: int) -> None:
         super().__init__(inner.edges, inner.row, inner.dtype)
@@ -294,9 +308,12 @@ class Moved(Form):
 
 def reduced(form: Form, reduce: str) -> Tensor:
     """The sum, mean, maximum or minimum of each target's messages, or 0 if it has none."""
-    if isinstance(form, Moved):
+    if isinstance(form, MovedAxis):
         return reduced(form.inner, reduce).movedim(0, form.axis)
     if reduce in ("max", "min"):
-        is_zero = form.lone(SOURCE) is not None
-        return form.extreme(reduce) if is_zero else form.edges.zero_idle(form.extreme(reduce))
+        zero_already = (
+            form.node_tensor(SOURCE) is not None
+        )  # `aggregate` gives 0 where there are no edges
+        out = form.extreme(reduce)
+        return out if zero_already else form.edges.zero_isolated(out)
     return form.total(reduce)

@@ -8,11 +8,11 @@ from ..aggregate import aggregate_activation
 from .edges import SOURCE, TARGET
 from .forms import Form, RowMap, Shape, Sum, Total
 
-_MOST_HEADS = 16  # that are worth a sum each
+_MAX_HEADS = 16  # up to this many heads, one fused sum per head beats building the messages
 
 
 class Product(Form):
-    """The product of two forms with as many axes, which broadcast."""
+    """The elementwise product of two forms with the same number of axes, with broadcasting."""
 
     def __init__(self, left: Form, right: Form) -> None:
         super().__init__(left.edges, list(map(max, left.row, right.row)), left.dtype)
@@ -25,10 +25,10 @@ class Product(Form):
     def _total(self, reduce: str, weight: Tensor | None) -> Tensor | None:
         # A float16 sum could overflow before the target's factor scales it down.
         for factor, rest in self.orders if self.dtype != torch.float16 else ():
-            if (own := factor.lone(TARGET)) is not None and self._takes(rest.row, weight):
+            if (own := factor.node_tensor(TARGET)) is not None and self._takes(rest.row, weight):
                 return own * rest.total(reduce, weight)
         for factor, rest in sorted(self.orders, key=lambda pair: pair[0].row[::-1]):
-            value = rest.lone(SOURCE) if weight is None and factor.row == rest.row else None
+            value = rest.node_tensor(SOURCE) if weight is None and factor.row == rest.row else None
             is_gate = isinstance(factor, Activated) and value is not None
             if is_gate and (gated := factor.fused(reduce, value)) is not None:  # type: ignore[attr-defined]
                 return gated
@@ -40,7 +40,7 @@ class Product(Form):
     def _weighted(
         self, form: Form, factor: Form, reduce: str, weight: Tensor | None
     ) -> Tensor | None:
-        """The total of `form` with `factor` as its weights. Heads may share the form's row."""
+        """Reduces `form` with `factor` as edge weights. `form` may be broadcast over the heads."""
         factors = factor.build() if weight is None else factor.build() * weight
         if not self._takes(self.row, factors):
             return None
@@ -48,13 +48,13 @@ class Product(Form):
             return form.total(reduce, factors)
         if isinstance(form, Sum) and form.edge is None:
             return form.reshaped(lambda x: x.expand(-1, *self.row), self.row).total(reduce, factors)
-        if isinstance(form, Total) and len(self.row) == 2 and self.row[0] <= _MOST_HEADS:
+        if isinstance(form, Total) and len(self.row) == 2 and self.row[0] <= _MAX_HEADS:
             return torch.cat([form.total(reduce, head) for head in factors.split(1, 1)], 1)
         return None
 
     @staticmethod
     def _takes(row: Shape, weight: Tensor | None) -> bool:
-        """Whether `weight` has one number for each block of consecutive entries of a row."""
+        """Whether `weight` varies only along leading axes of a row, as weights per head do."""
         sizes = [] if weight is None else list(weight.shape[1:])
         while sizes and sizes[-1] == 1:
             sizes.pop()
@@ -62,7 +62,7 @@ class Product(Form):
 
 
 class Activated(Form):
-    """An activation of a `Sum`, by its name in `aggregate_activation`."""
+    """An activation function applied to a `Sum`. `name` is as in `aggregate_activation`."""
 
     def __init__(self, inner: Sum, name: str, slope: float) -> None:
         super().__init__(inner.edges, inner.row, inner.dtype)
@@ -79,7 +79,7 @@ class Activated(Form):
         return self._activate(self.inner.build())
 
     def fused(self, reduce: str, value: Tensor | None = None) -> Tensor | None:
-        """The sum or mean of this form times value[j], in one pass, if that is possible."""
+        """The sum or mean of this form times value[j] in one kernel, or None if not possible."""
         (source, target, edge), graph = self.inner.terms, self.edges.graph
         if source is None or self.built is not None:
             return None
@@ -100,7 +100,7 @@ class Activated(Form):
         return self.fused(reduce) if weight is None else None
 
     def extreme(self, reduce: str) -> Tensor:
-        if self.name in ("silu", "gelu") or self.slope < 0:  # the others never fall
+        if self.name in ("silu", "gelu") or self.slope < 0:  # only monotonic ones commute with max
             return super().extreme(reduce)
         return self._activate(self.inner.extreme(reduce))
 

@@ -1,4 +1,4 @@
-"""Batch norm over the edges of source[j] + target[i], from sums over the nodes."""
+"""Batch norm of source[j] + target[i] over all edges, computed from sums over the nodes."""
 
 from typing import Any
 
@@ -10,12 +10,16 @@ from ..aggregate import aggregate
 from .edges import SOURCE, TARGET
 from .forms import Form, Sum, Total
 
-# The variance is a difference of sums, which must keep at least this share of them.
-_LEAST_SHARE = 1 / 256
+# The variance is var(source) + var(target) + 2 cov. If it is less than this fraction of the first
+# two, cancellation has made it inaccurate, and torch's batch norm runs on the edges instead.
+_MIN_FRACTION = 1 / 256
 
 
 def _moments(x: Sum) -> tuple[list[Tensor | None], Tensor, Tensor] | None:
-    """The two terms, each less its mean over the edges; the mean [F]; and the variance [F]."""
+    """Returns the two centred terms, and the mean [F] and variance [F] of `x` over the edges.
+
+    Returns None if the variance would be inaccurate.
+    """
     edges, centred = x.edges, []
     mean: Any = 0
     squares: Any = 0
@@ -31,7 +35,7 @@ def _moments(x: Sum) -> tuple[list[Tensor | None], Tensor, Tensor] | None:
     if source is None or target is None:
         return centred, mean, squares  # type: ignore[return-value]
     variance = squares + (target * aggregate(source, edges.graph)).sum(0) * (2 / edges.count)
-    return (centred, mean, variance) if (variance >= _LEAST_SHARE * squares).all() else None  # type: ignore[return-value]
+    return (centred, mean, variance) if (variance >= _MIN_FRACTION * squares).all() else None  # type: ignore[return-value]
 
 
 def batch_norm(
@@ -67,7 +71,7 @@ def batch_norm(
         source, target, offset, variance = x.source, x.target, running_mean, running_var  # type: ignore[assignment]
     edges.log.fused.append("batch norm on nodes")
     scale = (variance + eps).rsqrt()
-    scale = scale if weight is None else scale * edges.own(weight)
+    scale = scale if weight is None else scale * edges.snapshot(weight)
 
     def finish(term: Tensor) -> Tensor:
         term = term if offset is None else term - offset

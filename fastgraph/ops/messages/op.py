@@ -1,4 +1,4 @@
-"""Message passing with any function of both ends' features."""
+"""Message passing with an arbitrary function of the source and target features."""
 
 from collections.abc import Callable
 
@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ...checks import check_floats, check_option
 from ...dispatch import can_inspect
-from ...dispatch.placeholders import is_on_host, may_defer, unseen
+from ...dispatch.placeholders import is_on_host, may_defer, no_torch_function
 from ...dispatch.sizes import call_on_rows, is_known
 from ...graph import Graph, GraphLike, as_graph
 from ..aggregate import aggregate_edges
@@ -20,7 +20,7 @@ from .shortcuts import is_float
 
 Message = Callable[[Tensor, Tensor], Tensor]
 
-# With no more edges than this, the Python that fuses a message takes longer than building it.
+# Up to this many edges, the Python overhead of fusing is more than the cost of building messages.
 FEW_EDGES = 1024
 
 
@@ -39,13 +39,13 @@ def _reduced(messages: Tensor, graph: Graph, reduce: str, padded: bool = False) 
 def _fused(message: Message, target: Tensor, source: Tensor, graph: Graph, reduce: str) -> Tensor:
     axis = source.dim() - 2
     with Scope(source.device.type) as scope:
-        with unseen():
+        with no_torch_function():
             scope.begin(Edges(graph.capacity, lambda: graph))
             x_i = scope.gather(target, TARGET, axis, torch.clone, share=True)
             x_j = scope.gather(source, SOURCE, axis, torch.clone, share=True)
         messages = message(x_i, x_j)
         del x_i, x_j
-        with unseen():
+        with no_torch_function():
             scope.finish_messages(messages, (), may_return=False)
             out = scope.reduce(messages, reduce, messages.dim() - 2)
         if out is None:
@@ -63,19 +63,22 @@ def aggregate_messages(
     *,
     row_by_row: bool = False,
 ) -> Tensor:
-    """The reduction of message(target[i], source[j]) over the edges j -> i of each node i.
+    """Computes a message on each edge j -> i, and reduces the messages at their targets.
 
-    `message` is ordinary torch code. Its arguments are built only if an op needs them whole: dense
-    layers, batch norm, activations and products run on the nodes or in fused kernels instead.
+        out[i] = reduce over the edges j -> i of message(target[i], source[j])
+
+    `message` is ordinary torch code. Where possible, its linear layers, batch norms, activations
+    and products run on the nodes or in fused kernels. An [E, F] tensor is built only if some op
+    needs one.
 
     Args:
-        message: From [..., E, F] and [..., E, F'] to [..., E, out].
-        target: [..., targets, F].
-        source: [..., sources, F'].
+        message: A function that maps x_i [..., E, F] and x_j [..., E, F'] to [..., E, out].
+        target: The target nodes' features, [..., targets, F].
+        source: The source nodes' features, [..., sources, F'].
         graph: A `Graph`, whose weights are not used, or an `edge_index` [2, E].
         reduce: "sum", "mean", "max" or "min".
-        row_by_row: A promise that no edge's message depends on another's, as it would through a
-            batch norm. A GPU is then not waited for, and nothing is fused there.
+        row_by_row: Pass True only if each edge's message is independent of the other edges, so not
+            with a batch norm. On a GPU the op then never synchronises, but fuses nothing.
 
     Returns:
         [..., targets, out], with 0 for a node that has no edges.
@@ -91,7 +94,7 @@ def aggregate_messages(
         live = live_edges(graph)
         if live.capacity > FEW_EDGES:
             return _fused(message, target, source, live, "sum" if reduce == "add" else reduce)
-        # On a CPU torch's gather is repeatable too, and quicker if the indices can be remembered.
+        # On a CPU, torch's `index_select` is deterministic too, and faster given cached indices.
         if is_on_host(source) and can_inspect(source):
             senders, receivers = graph.remembered("ends", lambda: live.edge_index.unbind())
             messages = message(target.index_select(-2, receivers), source.index_select(-2, senders))

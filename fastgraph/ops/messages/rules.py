@@ -1,7 +1,8 @@
-"""What each torch op makes of forms.
+"""Rules, which apply a torch op to forms symbolically.
 
-A rule takes the op's arguments, with a `Form` for each deferred tensor, and gives a `Form`, or None
-to have the op run on real tensors. All the forms are on the same edges, with the edges first.
+A rule takes the op's arguments, with a `Form` in place of each deferred tensor. It returns the form
+of the result, or None if it does not apply, in which case the op runs on real tensors. All the
+forms are on the same graph and have the edge axis first, except in `multiply_moved`.
 """
 
 from collections.abc import Callable
@@ -14,12 +15,12 @@ from torch import Tensor
 from ...dispatch.precision import is_autocast
 from ..aggregate import edge_dot
 from .edges import SOURCE, TARGET, Edges
-from .forms import Affine, Cat, Form, Moved, Sum, Total, merge
+from .forms import Affine, Cat, Form, MovedAxis, Sum, Total, merge
 from .nonlinear import Activated, Product
 
 
 def on_nodes(func: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Form | None:
-    """Runs an op that treats each row alone on the nodes, if it only reads one end of the edges."""
+    """Runs a row-wise op on the node tensors, if its forms are all x[j] or all x[i]."""
     forms = [arg for arg in args if isinstance(arg, Form)]
     if not forms or any(isinstance(value, Form | Tensor) for value in kwargs.values()):
         return None
@@ -29,9 +30,10 @@ def on_nodes(func: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Form | N
     if not all(_is_constant(arg, dims) for arg in args if isinstance(arg, Tensor)):
         return None
     for side in (SOURCE, TARGET):
-        if all(form.lone(side) is not None for form in forms):
+        if all(form.node_tensor(side) is not None for form in forms):
             operands = [
-                arg.lone(side) if isinstance(arg, Form) else _owned(edges, arg) for arg in args
+                arg.node_tensor(side) if isinstance(arg, Form) else _snapshot(edges, arg)
+                for arg in args
             ]
             out = func(*operands, **kwargs)
             if not out.is_floating_point():
@@ -40,12 +42,12 @@ def on_nodes(func: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Form | N
     return None
 
 
-def _owned(edges: Edges, x: Any) -> Any:
-    return edges.own(x) if isinstance(x, Tensor) else x
+def _snapshot(edges: Edges, x: Any) -> Any:
+    return edges.snapshot(x) if isinstance(x, Tensor) else x
 
 
 def _is_constant(x: Any, dims: int) -> bool:
-    """Whether `x` is the same for every edge, beside a form of `dims` axes."""
+    """Whether `x` is the same for every edge when broadcast against a form with `dims` axes."""
     if isinstance(x, Tensor):
         return x.dim() < dims or (x.dim() == dims and x.shape[0] == 1)
     return isinstance(x, Real)
@@ -56,29 +58,29 @@ def cast(form: Form, dtype: torch.dtype) -> Form:
         return form
     if isinstance(form, Cat):
         return Cat(*(cast(part, dtype) for part in form.parts))
-    if form.lone(SOURCE) is not None or form.lone(TARGET) is not None:
+    if form.node_tensor(SOURCE) is not None or form.node_tensor(TARGET) is not None:
         return form.as_sum().map(lambda x: x.to(dtype))
     return Sum(form.edges, edge=form.build().to(dtype))
 
 
 def _as_form(edges: Edges, x: Form | Tensor, dtype: torch.dtype) -> Form:
-    return cast(x if isinstance(x, Form) else Sum(edges, edge=edges.own(x)), dtype)
+    return cast(x if isinstance(x, Form) else Sum(edges, edge=edges.snapshot(x)), dtype)
 
 
-def _is_bare(x: Form | Tensor) -> bool:
-    """Whether `x` is an edge tensor already, so that there is nothing to gain."""
+def _is_built(x: Form | Tensor) -> bool:
+    """Whether `x` is a real tensor or an already built form, so that fusing would gain nothing."""
     return isinstance(x, Tensor) or x.built is not None
 
 
-def _constant_beside(a: Any, b: Any) -> tuple[Form, Tensor] | None:
-    """The form and the constant among two operands, if the result has the form's shape and type."""
+def _form_and_constant(a: Any, b: Any) -> tuple[Form, Tensor] | None:
+    """Returns (form, constant) if those are the operands, and the constant broadcasts to it."""
     form, other = (a, b) if isinstance(a, Form) else (b, a)
-    if isinstance(other, Form) or not _is_constant(other, len(form.shape)) or _is_bare(form):
+    if isinstance(other, Form) or not _is_constant(other, len(form.shape)) or _is_built(form):
         return None
     if not isinstance(other, Tensor):
         return form, torch.tensor(other, dtype=torch.float64, device="cpu")
     fits = all(c in (1, f) for c, f in zip(other.shape[::-1], form.shape[::-1], strict=False))
-    return (form, form.edges.own(other)) if fits and other.dtype == form.dtype else None
+    return (form, form.edges.snapshot(other)) if fits and other.dtype == form.dtype else None
 
 
 def _over_edges(a: Any, b: Any) -> bool:
@@ -120,19 +122,20 @@ def negate(form: Form) -> Form | None:
 
 
 def add(a: Any, b: Any, subtract: bool = False) -> Form | None:
-    if (found := _constant_beside(a, b)) is not None:
+    if (found := _form_and_constant(a, b)) is not None:
         form, constant = found
         if subtract and form is b:
             return _shifted(negate(form), constant)  # type: ignore[arg-type]
         return _shifted(form, -constant if subtract else constant)
     if not _over_edges(a, b) or a.shape != b.shape:
         return None
-    if not any(isinstance(x, Sum | Total | Product) and not _is_bare(x) for x in (a, b)):
+    if not any(isinstance(x, Sum | Total | Product) and not _is_built(x) for x in (a, b)):
         return None
     edges, dtype = (a if isinstance(a, Form) else b).edges, torch.promote_types(a.dtype, b.dtype)
     left, right = _as_form(edges, a, dtype), _as_form(edges, b, dtype)
     opposite = subtract and any(
-        left.lone(side) is not None and left.lone(side) is right.lone(1 - side) for side in (0, 1)
+        left.node_tensor(side) is not None and left.node_tensor(side) is right.node_tensor(1 - side)
+        for side in (0, 1)
     )
     if subtract:
         right = negate(right) or Sum(edges, edge=-right.build())
@@ -146,37 +149,41 @@ def add(a: Any, b: Any, subtract: bool = False) -> Form | None:
 
 
 def multiply(a: Any, b: Any) -> Form | None:
-    if (found := _constant_beside(a, b)) is not None:
+    if (found := _form_and_constant(a, b)) is not None:
         return _scaled(*found)
-    if not _over_edges(a, b) or (_is_bare(a) and _is_bare(b)):
+    if not _over_edges(a, b) or (_is_built(a) and _is_built(b)):
         return None
     for x, other in ((a, b), (b, a)):
-        is_sent = isinstance(x, Form) and x.lone(SOURCE) is not None and x.shape == other.shape
+        is_sent = (
+            isinstance(x, Form) and x.node_tensor(SOURCE) is not None and x.shape == other.shape
+        )
         if isinstance(other, Tensor) and other.shape[-1] > 1 and not is_sent:
-            return None  # a copy of a wide operand would cost what the product does
+            return None  # the snapshot of an [E, F] operand would cost as much as the product
         if is_sent and isinstance(other, Product) and other.dtype == x.dtype:
             for sent, rest in other.orders:
-                if sent.lone(SOURCE) is not None:
-                    return Product(Sum(x.edges, x.lone(SOURCE) * sent.lone(SOURCE)), rest)  # type: ignore[operator]
+                if sent.node_tensor(SOURCE) is not None:
+                    return Product(
+                        Sum(x.edges, x.node_tensor(SOURCE) * sent.node_tensor(SOURCE)), rest
+                    )  # type: ignore[operator]
     edges, dtype = (a if isinstance(a, Form) else b).edges, torch.promote_types(a.dtype, b.dtype)
     return Product(_as_form(edges, a, dtype), _as_form(edges, b, dtype))
 
 
 def multiply_moved(a: Any, b: Any) -> Form | None:
-    """[B, E, F] times a weight per edge."""
-    form, weight = (a, b) if isinstance(a, Moved) else (b, a)
+    """The rule for a form such as [B, E, F] times a tensor with one weight per edge."""
+    form, weight = (a, b) if isinstance(a, MovedAxis) else (b, a)
     if not isinstance(weight, Tensor) or weight.dtype != form.dtype:
         return None
     dims, edges = len(form.shape), form.edges
     shape = (*[1] * (dims - weight.dim()), *weight.shape)
     if shape != tuple(edges.count if axis == form.axis else 1 for axis in range(dims)):
         return None
-    column = Sum(edges, edge=edges.own(weight).reshape(-1, *[1] * (dims - 1)))
-    return Moved(Product(form.inner, column), form.axis)
+    column = Sum(edges, edge=edges.snapshot(weight).reshape(-1, *[1] * (dims - 1)))
+    return MovedAxis(Product(form.inner, column), form.axis)
 
 
 def divide(a: Any, b: Any) -> Form | None:
-    if not isinstance(a, Form) or _is_bare(a):
+    if not isinstance(a, Form) or _is_built(a):
         return None
     if isinstance(b, Real):  # the inverse of a tiny divisor would overflow
         return multiply(a, 1 / float(b)) if 1e-4 < abs(b) < 1e30 else None  # type: ignore[operator]
@@ -190,14 +197,14 @@ def activate(name: str, x: Form, negative_slope: float = 0.01) -> Form | None:
 
 
 def _autocasts(form: Form) -> bool:
-    """Whether autocast is on, which may widen the type of a sum or a softplus."""
+    """Whether autocast is on, which may change the result dtype of a sum or a softplus."""
     return is_autocast(form.edges.graph.incoming.col)
 
 
 def concatenate(tensors: Any, dim: int = 0) -> Form | None:
     first = next(x for x in tensors if isinstance(x, Form))
     dims, dtype = len(first.shape), first.dtype
-    if dims < 2 or dim not in (-1, dims - 1) or all(map(_is_bare, tensors)):
+    if dims < 2 or dim not in (-1, dims - 1) or all(map(_is_built, tensors)):
         return None
     for x in tensors:
         if x.shape[:-1] != first.shape[:-1] or not x.shape[-1] or not x.dtype.is_floating_point:
@@ -208,7 +215,7 @@ def concatenate(tensors: Any, dim: int = 0) -> Form | None:
 
 
 def stack(tensors: Any, dim: int = 0) -> Form | None:
-    """Sums with the same terms are stacked on the nodes."""
+    """The rule for `torch.stack`: `Sum`s that have the same terms are stacked on the nodes."""
     if not all(isinstance(x, Sum) and x.edge is None for x in tensors):
         return None
     kinds = {(x.shape, x.dtype, x.source is None, x.target is None) for x in tensors}
@@ -220,18 +227,19 @@ def stack(tensors: Any, dim: int = 0) -> Form | None:
 
 
 def total(x: Form, dim: int = 0, keepdim: bool = False) -> Form | None:
-    """A sum over one axis of each row."""
+    """The rule for `sum` over a feature axis. The sum of x[i] * y[j] becomes `edge_dot`."""
     dims = len(x.shape)
-    if not isinstance(dim, int) or not -dims < dim < dims or dim == 0 or _is_bare(x):
+    if not isinstance(dim, int) or not -dims < dim < dims or dim == 0 or _is_built(x):
         return None
     dim %= dims
     row = (*x.row[: dim - 1], *[1] * keepdim, *x.row[dim:])
     if isinstance(x, Product) and dim == dims - 1 and dims <= 3:
         for left, right in x.orders:
-            own, sent = left.lone(TARGET), right.lone(SOURCE)
+            own, sent = left.node_tensor(TARGET), right.node_tensor(SOURCE)
             if own is not None and sent is not None and left.row == right.row:
                 x.edges.log.fused.append("edge_dot")
                 dots = edge_dot(own, sent, x.edges.graph).reshape(-1, *row)
+                # Cast to the dtype that torch's `sum` would give, which autocast may widen.
                 return Sum(x.edges, edge=dots.to(dots.new_zeros(1).sum().dtype))
     if _autocasts(x):
         return None

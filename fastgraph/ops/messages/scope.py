@@ -1,4 +1,4 @@
-"""The context in which users' code runs, and which serves each of its torch calls."""
+"""The context manager that intercepts the torch calls in a user's message function."""
 
 import threading
 from collections.abc import Callable, Iterable
@@ -9,13 +9,13 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from ...dispatch.modes import is_recorded
-from ...dispatch.placeholders import torch_state, unseen
+from ...dispatch.placeholders import no_torch_function, torch_state
 from ..aggregate import aggregate_edges
 from . import calls, deferred, shortcuts
 from .deferred import Deferred, Record, Step, is_deferred
 from .edges import Edges, Log
-from .forms import Affine, Form, Moved, Picked, Sum, Total, reduced
-from .serve import Call, memory_of, tensors_in
+from .forms import Affine, Form, Lookup, MovedAxis, Sum, Total, reduced
+from .intercepted import Call, memory_of, tensors_in
 
 _threads = threading.local()
 
@@ -29,24 +29,24 @@ class _Interceptor(TorchFunctionMode):
         kwargs = kwargs or {}
         if func in calls.METADATA or is_recorded() or (scope := current_scope()) is None:
             return func(*args, **kwargs)
-        _threads.scope = None  # torch has taken this mode off its stack meanwhile
+        _threads.scope = None  # torch disables this mode while it runs, so hide the scope too
         try:
-            return scope.serve(func, args, kwargs)
+            return scope.handle(func, args, kwargs)
         finally:
             _threads.scope = scope
 
 
 class Scope:
-    """While this context is open, `gather` gives deferred tensors and `reduce` takes them.
+    """Intercepts torch calls. Inside it, `gather` makes deferred tensors and `reduce` reduces them.
 
-    On leaving it, every deferred tensor that is still alive gets its values. Open it only if
-    `may_defer()`. Its methods must be called inside `unseen()`.
+    On exit, every deferred tensor that is still alive is built. Enter a scope only if
+    `may_defer()`, and call its methods only inside `no_torch_function()`.
     """
 
     def __init__(self, device: str) -> None:
         self.record, self.log = Record(device), Log()
-        self.edges: Edges | None = None  # those of the latest round of messages
-        self.copies: dict[int, tuple[Tensor, Tensor]] = {}  # of the tensors gathered in it
+        self.edges: Edges | None = None  # the edges of the current round of message passing
+        self.copies: dict[int, tuple[Tensor, Tensor]] = {}  # (original, copy) of gathered tensors
         self.interceptor = _Interceptor()
 
     def __enter__(self) -> "Scope":
@@ -60,18 +60,18 @@ class Scope:
         self.begin(None)
         if self.outer is None:
             self.interceptor.__exit__(kind, *error)
-        if kind is None:  # after an error, what is left resolves itself if it is ever read
-            with unseen():
+        if kind is None:  # after an exception, leftover tensors are built only if they are read
+            with no_torch_function():
                 self.record.close()
 
-    def is_as_opened(self) -> bool:
-        """Whether torch's settings are still those of the start, as every rule assumes."""
+    def settings_unchanged(self) -> bool:
+        """Whether grad mode, autocast and the like are unchanged since entry, as rules assume."""
         same = torch_state() == self.record.state
-        self.record.needed |= not same
+        self.record.some_unfused |= not same
         return same
 
     def begin(self, edges: Edges | None) -> None:
-        """Starts a round of messages along `edges`, or one that cannot be fused."""
+        """Starts a round of message passing on `edges`. With None, the round is not fused."""
         self.edges, self.copies = edges, {}
         if edges is not None:
             edges.log, edges.recording = self.log, self.record.state[0]
@@ -79,10 +79,10 @@ class Scope:
     def gather(
         self, x: Tensor, side: int, axis: int, plain: Callable[[Tensor], Tensor], share: bool
     ) -> Tensor:
-        """The deferred rows of `x`, along `axis`, at one end of the edges.
+        """Returns a deferred x_j (for SOURCE) or x_i (for TARGET), with the nodes along `axis`.
 
-        `plain` gives them if the graph turns out invalid. With `share`, `x` has not changed since
-        any earlier such call in this round.
+        `plain(x)` is the unfused gather, used if the graph turns out to be invalid. `share` means
+        that `x` is unchanged since any earlier gather in this round, so its copy can be reused.
         """
         edges = self.edges
         assert edges is not None
@@ -101,9 +101,9 @@ class Scope:
                 if edges.checked is None:
                     form = Sum(edges, edge=plain(copy).movedim(axis, 0))
                 else:
-                    rows = edges.without_idle(copy.movedim(axis, 0) if axis else copy, side)
+                    rows = edges.replace_isolated(copy.movedim(axis, 0) if axis else copy, side)
                     form = Sum(edges, *((None, rows) if side else (rows, None)))
-            return Moved(form, axis) if axis else form
+            return MovedAxis(form, axis) if axis else form
 
         shape = (*x.shape[:axis], edges.count, *x.shape[axis + 1 :])
         step = Step(self.record, edges, find_form, run, [copy])
@@ -111,31 +111,32 @@ class Scope:
         return deferred.defer(step, shape, x.dtype, [copy])
 
     def adopt(self, fresh: Tensor) -> Tensor:
-        """A deferred tensor for `fresh` [E, ...], which nothing else holds."""
+        """Wraps `fresh` [E, ...] as a deferred tensor. Nothing else may refer to `fresh`."""
         assert self.edges is not None
         step = Step(self.record, self.edges, Sum(self.edges, edge=fresh), torch.clone, [fresh])
         return deferred.defer(step, fresh.shape, fresh.dtype, [fresh])
 
-    def pick(self, table: Tensor, kind: Tensor) -> Tensor:
-        """The deferred table[kind], for valid indices `kind` [E]."""
+    def look_up(self, table: Tensor, edge_type: Tensor) -> Tensor:
+        """Returns a deferred table[edge_type], for valid indices `edge_type` [E]."""
         assert self.edges is not None
-        table, kind = table.clone(), kind.clone()
-        form = Picked(self.edges, table, kind)
-        step = Step(self.record, self.edges, form, lambda x: x.index_select(0, kind), [table])
+        table, index = table.clone(), edge_type.clone()
+        form = Lookup(self.edges, table, index)
+        step = Step(self.record, self.edges, form, lambda x: x.index_select(0, index), [table])
         return deferred.defer(step, form.shape, form.dtype, [table])
 
     def finish_messages(self, messages: object, stored: Iterable[object], may_return: bool) -> None:
-        """Call this between computing messages and reducing them.
+        """Builds the deferred tensors that the user has kept. Call it just before the reduction.
 
-        A tensor that is still alive then was put aside for later, so the reduction had better not
-        go around it. The same holds for those among `stored`, and for `messages` if the code that
-        reduces them `may_return` them too.
+        The user may ask for the gradient of a kept tensor, so the fused reduction must not skip it.
+        A tensor counts as kept if it is still alive and is not `messages`, x_i or x_j, or if it is
+        among `stored`, the layer's attributes. `may_return` means that the user's own `aggregate`
+        gets `messages`, and may return them as well.
         """
         alive = list(self.record.alive())
-        if not (self.record.state[0] and alive and self.is_as_opened()):
+        if not (self.record.state[0] and alive and self.settings_unchanged()):
             return
         results = [x for x in tensors_in([messages], []) if is_deferred(x)]
-        expected = {id(x) for result in results for x in result.family()}
+        expected = {id(x) for result in results for x in result.with_bases()}
         named = {id(x) for x in stored}
         kept = [
             x
@@ -150,7 +151,7 @@ class Scope:
                 deferred.release(x, "the layer's own aggregate")
 
     def values(self, x: Tensor, op: str) -> Tensor:
-        """`x`, built if it is deferred, for an `op` that only reads it."""
+        """Returns the real values of `x`, which may be deferred, for an `op` that only reads it."""
         if isinstance(x, Deferred) and is_deferred(x):
             self.log.op = op
             if x.root().step.used and x.step.record is self.record:
@@ -159,11 +160,11 @@ class Scope:
         return x
 
     def reduce(self, messages: Tensor, reduce: str, axis: int) -> Tensor | None:
-        """Each target's reduction of `messages` along `axis`, or None if torch has to do it."""
+        """Reduces `messages` along `axis` to the targets. Returns None to leave that to torch."""
         edges = self.edges
         if edges is None or messages.shape[axis] != edges.count or not messages.numel():
             return None
-        if not self.is_as_opened() or edges.checked is None:
+        if not self.settings_unchanged() or edges.checked is None:
             return None
         graph, self.log.op = edges.graph, "the aggregation"
 
@@ -181,8 +182,8 @@ class Scope:
         self.log.fused.append("aggregate_edges")
         return run(messages).contiguous()
 
-    def serve(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        """The result of one torch call."""
+    def handle(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Runs one intercepted torch call, and returns its result."""
         shortcut = shortcuts.SHORTCUTS.get(func)
         if shortcut and (out := shortcut(self, *args, **kwargs)) is not None:
             return out
@@ -196,6 +197,6 @@ class Scope:
             for x in tensors_in([kwargs.get("out")], tensors[:1]):
                 if not x.is_floating_point() and memory_of(x):
                     self.edges.forget_indices_in(x)
-        if self.record.steps and not self.record.needed:
-            self.is_as_opened()  # notices a custom `autograd.Function` at work
+        if self.record.steps and not self.record.some_unfused:
+            self.settings_unchanged()  # records if this call is inside a custom `autograd.Function`
         return func(*args, **kwargs)

@@ -1,6 +1,7 @@
-"""Calls on ordinary tensors that our ops serve: dense layers, gathers and scatters.
+"""Faster replacements for torch calls on ordinary tensors: linear layers, gathers and scatters.
 
-Each function takes the scope and the call's arguments, and gives None to leave the call to torch.
+Each function in `SHORTCUTS` takes the scope and the call's arguments. It returns the result, or
+None to leave the call to torch.
 """
 
 import contextlib
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter, functional
 
+from ...checks import FLOAT_TYPES
 from ...dispatch import can_wait
 from ...dispatch.placeholders import may_defer
 from ...dispatch.precision import is_autocast
@@ -21,14 +23,12 @@ from .edges import TARGET, as_rows
 if TYPE_CHECKING:
     from .scope import Scope
 
-_FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
-
 
 def is_float(x: Any) -> bool:
     """Whether `x` is an ordinary dense tensor of floats, and not empty."""
     return (
         type(x) in (Tensor, Parameter)
-        and x.dtype in _FLOATS
+        and x.dtype in FLOAT_TYPES
         and x.layout == torch.strided
         and not (x.is_nested or x.is_meta)
         and x.numel() > 0
@@ -36,7 +36,7 @@ def is_float(x: Any) -> bool:
 
 
 def dense(x: Any, weight: Any, bias: Any = None) -> Tensor | None:
-    """`functional.linear` on our matmul, if that gives the same and saves no more for backward."""
+    """`functional.linear` on our CPU matmul, or None if the user could notice a difference."""
     if not (is_float(x) and is_float(weight) and x.is_cpu and weight.is_cpu and may_defer()):
         return None
     if x.dim() < 2 or weight.dim() != 2 or x.shape[-1] != weight.shape[1] or is_autocast(x):
@@ -46,7 +46,7 @@ def dense(x: Any, weight: Any, bias: Any = None) -> Tensor | None:
     if any(t is not None and t.dtype != x.dtype for t in (weight, bias)):
         return None
     if torch.is_grad_enabled() and x.requires_grad != weight.requires_grad:
-        if x.requires_grad:  # torch would not keep x, so users may change it
+        if x.requires_grad:  # torch would not save x for backward, so the user may modify it
             return None
         weight = weight.clone()
     return linear(x, weight, bias)
@@ -56,13 +56,15 @@ def _linear(scope: "Scope", *args: Any, **kwargs: Any) -> Tensor | None:
     if len(args) < 2 or len(args) + len(kwargs) > 3 or set(kwargs) - {"bias"}:
         return None
     x, weight, edges = args[0], args[1], scope.edges
-    if torch.is_grad_enabled() and not scope.is_as_opened():
-        return None  # a checkpoint will run the call again, outside the scope
+    if torch.is_grad_enabled() and not scope.settings_unchanged():
+        return None  # activation checkpointing will repeat the call outside the scope
     on_edges = edges and is_float(x) and x.dim() == 2 and x.shape[0] == edges.count
-    if not (edges and on_edges and is_float(weight) and scope.is_as_opened() and edges.checked):
+    if not (
+        edges and on_edges and is_float(weight) and scope.settings_unchanged() and edges.checked
+    ):
         return dense(*args, **kwargs)
     if x.shape[1] < weight.shape[0]:  # narrow edge features are cheap to copy
-        return scope.serve(functional.linear, (scope.adopt(x.clone()), *args[1:]), kwargs)
+        return scope.handle(functional.linear, (scope.adopt(x.clone()), *args[1:]), kwargs)
     out = dense(*args, **kwargs)
     return None if out is None else scope.adopt(out)
 
@@ -70,14 +72,14 @@ def _linear(scope: "Scope", *args: Any, **kwargs: Any) -> Tensor | None:
 def _matmul(scope: "Scope", x: Any = None, matrix: Any = None, **more: Any) -> Tensor | None:
     if more or not (is_float(x) and is_float(matrix) and matrix.dim() == 2):
         return None
-    return dense(x, matrix.t()) if scope.is_as_opened() else None
+    return dense(x, matrix.t()) if scope.settings_unchanged() else None
 
 
 def _gru_cell(scope: "Scope", *args: Any, **more: Any) -> Tensor | None:
     if more or len(args) != 6 or not (is_float(args[0]) and is_float(args[1])):
         return None
     x, state, weight_x, weight_state, bias_x, bias_state = args
-    if x.dim() != 2 or len(x) != len(state) or not scope.is_as_opened():
+    if x.dim() != 2 or len(x) != len(state) or not scope.settings_unchanged():
         return None
     from_x, from_state = dense(x, weight_x, bias_x), dense(state, weight_state, bias_state)
     if from_x is None or from_state is None or from_x.shape != from_state.shape:
@@ -97,7 +99,7 @@ def _index_select(scope: "Scope", *args: Any, **kwargs: Any) -> Tensor | None:
         return None
     if index.shape != (edges.count,) or index.dtype not in (torch.int64, torch.int32):
         return None
-    if not (isinstance(dim, int) and dim in (0, -x.dim()) and scope.is_as_opened()):
+    if not (isinstance(dim, int) and dim in (0, -x.dim()) and scope.settings_unchanged()):
         return None
     if edges.checked is None:
         return None
@@ -105,12 +107,12 @@ def _index_select(scope: "Scope", *args: Any, **kwargs: Any) -> Tensor | None:
         fits = x.shape[0] == edges.graph.size[side]
         return scope.gather(x, side, 0, torch.clone, share=False) if fits else None
     if x.dim() == 3 and can_wait(index) and ((index >= 0) & (index < len(x))).all():
-        return scope.pick(x, index)
+        return scope.look_up(x, index)
     return None
 
 
 def _getitem(scope: "Scope", x: Any, key: Any) -> Tensor | None:
-    """x[index] and edge_index[:, mask]. On a CPU, torch's general indexing is the slow way."""
+    """x[index] and edge_index[:, mask], as gathers: torch's advanced indexing is slow on a CPU."""
     has_columns = type(key) is tuple and len(key) == 2 and type(key[0]) is slice
     index = key[1] if has_columns else key
     if type(index) is not Tensor or index.dim() != 1 or type(x) not in (Tensor, Parameter):
@@ -120,8 +122,8 @@ def _getitem(scope: "Scope", x: Any, key: Any) -> Tensor | None:
         return deferred
     if not (x.is_cpu and index.is_cpu and x.layout == torch.strided and x.is_contiguous()):
         return None
-    if is_rows and is_float(x) and x.dim() and scope.is_as_opened():
-        with contextlib.suppress(IndexError, RuntimeError):  # it takes no negative index
+    if is_rows and is_float(x) and x.dim() and scope.settings_unchanged():
+        with contextlib.suppress(IndexError, RuntimeError):  # negative indices are left to torch
             return x.index_select(0, index)
     is_mask = has_columns and key[0] == slice(None) and index.dtype == torch.bool
     if is_mask and x.dtype == torch.int64 and x.shape == (2, len(index)) and may_defer():
@@ -132,7 +134,10 @@ def _getitem(scope: "Scope", x: Any, key: Any) -> Tensor | None:
 def _reduced(
     scope: "Scope", out: Any, dim: Any, index: Any, src: Any, reduce: str, flat: bool
 ) -> Any:
-    """The reduction that a scatter of `src` into `out` makes, if `index` is the targets."""
+    """The fused result of scattering `src` into zeros like `out`, if `index` is the target index.
+
+    `flat` means that `index` is [E], as for `index_add`, and not broadcast to the shape of `src`.
+    """
     edges = scope.edges
     if edges is None or not (is_float(out) and isinstance(src, Tensor) and isinstance(dim, int)):
         return None
@@ -165,9 +170,9 @@ def _scatter_extreme(scope: "Scope", *args: Any, **options: Any) -> Tensor | Non
     found = _reduced(scope, *args, reduce[1:], False)  # type: ignore[call-arg]
     if found is None or scope.edges is None:
         return None
-    out, idle = args[0], scope.edges.idle(TARGET)
-    if idle is not None:
-        found = torch.where(as_rows(idle, out.dim()).movedim(0, args[1]), out.detach(), found)
+    out, isolated = args[0], scope.edges.isolated(TARGET)
+    if isolated is not None:
+        found = torch.where(as_rows(isolated, out.dim()).movedim(0, args[1]), out.detach(), found)
     return out.copy_(found)
 
 

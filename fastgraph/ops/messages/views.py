@@ -12,12 +12,12 @@ _ALL = slice(None)
 
 
 def _shape_after(func: Callable[..., Tensor], x: Form, *args: Any, **kwargs: Any) -> Shape:
-    blank = torch.empty((), dtype=x.dtype, device="cpu").expand(x.shape)
-    return tuple(func(blank, *args, **kwargs).shape)
+    empty = torch.empty((), dtype=x.dtype, device="cpu").expand(x.shape)
+    return tuple(func(empty, *args, **kwargs).shape)
 
 
 def reshape(func: Callable[..., Tensor], x: Form, *args: Any, **kwargs: Any) -> Form | None:
-    """`view`, `flatten`, `squeeze` and their kin, if every edge keeps its row."""
+    """The rule for `view`, `flatten`, `squeeze` and the like, if they leave the edge axis alone."""
     if not isinstance(x, Form) or any(
         isinstance(arg, torch.dtype | Tensor | Form) for arg in (*args, *kwargs.values())
     ):
@@ -29,7 +29,7 @@ def reshape(func: Callable[..., Tensor], x: Form, *args: Any, **kwargs: Any) -> 
 
 
 def index(x: Form, key: Any) -> Form | None:
-    """x[:, ...] and x[..., ...], with numbers, slices and None."""
+    """The rule for indexing that keeps all edges, such as x[:, :4] or x[..., None]."""
     if not (isinstance(x, Form) and type(key) is tuple and key):
         return None
     if not all(item is None or item is ... or type(item) is int or _is_slice(item) for item in key):
@@ -51,7 +51,7 @@ def _is_slice(item: Any) -> bool:
 
 
 def pieces(func: Callable[..., Any], x: Form, sizes: Any, dim: Any = 0) -> list[Any] | None:
-    """The keys with which `index` gives the parts of a `chunk` or `split`."""
+    """Expresses a `chunk` or `split` as a list of indexing keys, one for each part."""
     dims = len(x.shape)
     if not isinstance(dim, int) or dim == 0 or not -dims < dim < dims:
         return None

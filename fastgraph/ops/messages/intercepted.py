@@ -1,4 +1,4 @@
-"""Serves one torch call that has deferred tensors among its arguments."""
+"""Runs one intercepted torch call that has deferred tensors among its arguments."""
 
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -15,11 +15,11 @@ if TYPE_CHECKING:
 
 
 class _Slot:
-    """The place of a tensor among a call's arguments."""
+    """Marks the position of a tensor among a call's arguments."""
 
 
 def tensors_in(arguments: Any, found: list[Any]) -> list[Any]:
-    """`found`, with the tensors among `arguments` appended, however deep in containers."""
+    """Appends the tensors in `arguments`, including nested ones, to `found`, and returns it."""
     for item in arguments:
         if isinstance(item, Tensor):
             found.append(item)
@@ -41,23 +41,27 @@ def _mapped(function: Callable[[Any], Any], item: Any) -> Any:
 
 
 def _as_function(func: Any, args: Any, kwargs: Any) -> Callable[..., Tensor]:
-    """The same call as a function of its tensors, none of which it holds."""
-    blank = _mapped(lambda _: _Slot(), (args, kwargs))
+    """Turns a call into a function of its tensor arguments, without keeping those alive."""
+    empty = _mapped(lambda _: _Slot(), (args, kwargs))
 
     def run(*tensors: Tensor) -> Tensor:
         given = iter(tensors)
-        args, kwargs = _mapped(lambda _: next(given), blank)
+        args, kwargs = _mapped(lambda _: next(given), empty)
         return func(*args, **kwargs)
 
     return run
 
 
 def memory_of(x: Tensor) -> int:
+    """The address of an ordinary tensor's storage, or 0 for any other tensor."""
     return x.untyped_storage().data_ptr() if type(x) is Tensor and x.layout == torch.strided else 0
 
 
 class Call:
-    """`func(*args, **kwargs)`, whose tensors are `tensors`, and among them the deferred `lazy`."""
+    """The call `func(*args, **kwargs)`.
+
+    `tensors` lists all its tensor arguments, and `lazy` those of them that are deferred.
+    """
 
     def __init__(
         self, scope: "Scope", func: Any, args: Any, kwargs: Any, tensors: list[Any]
@@ -67,30 +71,25 @@ class Call:
         self.name = getattr(func, "__name__", "an op").strip("_")
 
     def result(self) -> Any:
-        """By a rule if one applies, and otherwise by torch, on real values."""
-        scope, func, args, kwargs, first = (
-            self.scope,
-            self.func,
-            self.args,
-            self.kwargs,
-            self.lazy[0],
-        )
-        if func in calls.LIKE and args[0] is first:
+        """Applies a rule if one matches. Otherwise builds the arguments and lets torch run."""
+        scope, func, args, kwargs = self.scope, self.func, self.args, self.kwargs
+        first = self.lazy[0]
+        if func in calls.CONSTRUCTORS and args[0] is first:
             like = torch.empty(0, dtype=first.dtype, device=first.device)
-            return scope.serve(func, (like, *args[1:]), kwargs)
+            return scope.handle(func, (like, *args[1:]), kwargs)
         if func is Tensor.expand_as and len(args) == 2 and args[0] is not first:
             return args[0].expand(first.shape)
         scope.log.op = self.name
         earlier = [x for x in self.lazy if x.step.edges is not scope.edges]
-        if 0 < len(earlier) < len(self.lazy):  # such as the result of an update of the edges
+        if 0 < len(earlier) < len(self.lazy):  # from an earlier round, such as PyG's `edge_update`
             for x in earlier:
                 deferred.release(x, self.name, writes=calls.writes(func, kwargs))
-            return scope.serve(func, args, kwargs)
-        if scope.is_as_opened() and all(x.step.record is scope.record for x in self.lazy):
+            return scope.handle(func, args, kwargs)
+        if scope.settings_unchanged() and all(x.step.record is scope.record for x in self.lazy):
             if self._takes_rules() and (out := self._by_rule()) is not None:
                 return out
             if calls.only_reads(func, kwargs):
-                return self._on_lent_values()
+                return self._on_built_values()
         return self._on_released(calls.writes(func, kwargs))
 
     def _takes_rules(self) -> bool:
@@ -114,7 +113,7 @@ class Call:
             return self._apply([rules.multiply_moved] if is_product else [])
         if func in calls.SPLITS and len(args) > 1 and len(self.tensors) == 1:
             keys = views.pieces(func, x.step.form, *args[1:], **kwargs)
-            return keys and tuple(self.scope.serve(Tensor.__getitem__, (x, k), {}) for k in keys)
+            return keys and tuple(self.scope.handle(Tensor.__getitem__, (x, k), {}) for k in keys)
         if func in calls.VIEWS:
             view = self._apply([calls.VIEWS[func]], uses=False)
             return None if view is None else deferred.as_view(view, x)
@@ -122,7 +121,7 @@ class Call:
         if not (kwargs.get("inplace") or func in calls.OUT_OF_PLACE):
             self.kwargs = options
             return self._apply(calls.RULES.get(func, ()))
-        # In place: the object comes to stand for the new form, unless others share its memory.
+        # An in-place op: swap the new form into the same object, unless views share its memory.
         if args[0] is not x or x.base is not None or deferred.live_views(x):
             return None
         func, was_used = calls.OUT_OF_PLACE.get(func, func), x.step.used
@@ -134,7 +133,7 @@ class Call:
         return None
 
     def _apply(self, found: Sequence[calls.Rule], uses: bool = True) -> Deferred | None:
-        """The deferred result of the first of the rules `found` that takes this call."""
+        """Returns the deferred result of the first matching rule in `found`, or None."""
         if not found:
             return None
         edges, given = self.lazy[0].step.edges, (self.args, self.kwargs)
@@ -144,7 +143,8 @@ class Call:
             if form is None:
                 return None
             tensors = [
-                x if is_deferred(x) or not edges.recording else edges.own(x) for x in self.tensors
+                x if is_deferred(x) or not edges.recording else edges.snapshot(x)
+                for x in self.tensors
             ]
         finally:
             edges.copies.clear()
@@ -155,23 +155,27 @@ class Call:
         return deferred.defer(step, form.shape, form.dtype, tensors)
 
     def _on_released(self, writes: bool) -> Any:
+        """Builds every deferred argument permanently, and then lets torch run the call."""
         for x in self.lazy:
             deferred.release(x, self.name, writes=writes)
         return self.func(*self.args, **self.kwargs)
 
-    def _on_lent_values(self) -> Any:
-        """Tensors that other forms were made from stay deferred, and only lend their values."""
+    def _on_built_values(self) -> Any:
+        """Lets torch run a call that only reads its arguments.
+
+        An argument that other forms depend on stays deferred, and the call gets its built values.
+        """
         for x in self.lazy:
             if is_deferred(x) and not x.root().step.used:
                 deferred.release(x, self.name)
-        lent = {id(x): deferred.read(x) for x in self.lazy if is_deferred(x)}
-        args, kwargs = _mapped(lambda x: lent.get(id(x), x), (self.args, self.kwargs))
+        built = {id(x): deferred.read(x) for x in self.lazy if is_deferred(x)}
+        args, kwargs = _mapped(lambda x: built.get(id(x), x), (self.args, self.kwargs))
         out = self.func(*args, **kwargs)
-        memory = {memory_of(x) for x in lent.values()}
+        memory = {memory_of(x) for x in built.values()}
         if memory and any(memory_of(x) in memory for x in tensors_in([out], [])):
-            return self._on_released(writes=True)  # a view, through which they may be changed
+            return self._on_released(writes=True)  # `out` is a view, which the user may write to
         edges = self.scope.edges
-        if self.func in calls.FRESH and edges and type(out) is Tensor and out.dim() > 1:
+        if self.func in calls.DEFERRED_AGAIN and edges and type(out) is Tensor and out.dim() > 1:
             is_new = all(out is not x for x in self.tensors)
             return self.scope.adopt(out) if is_new and out.shape[0] == edges.count else out
         return out
