@@ -9,6 +9,7 @@
 #include "../aggregate/aggregate.h"
 #include "../attention/attention.h"
 #include "../graph/graph.h"
+#include "../neighbors/batch.h"
 #include "../neighbors/topk.h"
 #include "hardware.cuh"
 
@@ -80,6 +81,8 @@ struct Context {
 void run(const BuildCsrArgs&, const Context&);
 void run(const TransposeCsrArgs&, const Context&);
 void run(const NeighborGraphArgs&, const Context&);
+void run(const SortBatchArgs&, const Context&);
+void run(const GraphRangesArgs&, const Context&);
 void run(const TopkArgs&, const Context&);
 void run(const FarthestArgs&, const Context&);
 void run(const UnitRowsArgs&, const Context&);

@@ -1,12 +1,45 @@
 // The Python bindings of the neighbour search. See common/bind.h.
 #pragma once
 #include "../common/array.h"
+#include "batch.h"
 #include "topk.h"
 
 namespace fg {
 
 template <class Backend>
 void bind_neighbors(pybind11::class_<Backend>& kernels) {
+  // Returns whether it wrote its outputs. A GPU always does, because it cannot report that the
+  // batch vector was sorted already without making the host wait.
+  kernels.def("sort_batch", [](Backend& self, A batch, A sorted, A order) {
+    const Checker c = self.index_checker("sort_batch", batch);
+    const int64_t n = batch.shape[0];
+    const SortBatchArgs args{n, c.dense<int64_t>(batch, "batch", Dtype::I64, {n}),
+                             c.dense<int64_t>(sorted, "sorted", Dtype::I64, {n}),
+                             c.dense<int64_t>(order, "order", Dtype::I64, {n + 1})};
+    if constexpr (Backend::kIsCpu) {
+      return sort_batch_on_cpu(args);
+    } else {
+      self.run(args, c.device);
+      return n > 0;
+    }
+  });
+
+  kernels.def("graph_ranges", [](Backend& self, A query_batch, A base_batch, A begin, A end) {
+    const Checker c = self.index_checker("graph_ranges", query_batch);
+    const int64_t q = query_batch.shape[0], n = base_batch.shape[0];
+    const GraphRangesArgs args{q,
+                               n,
+                               c.dense<int64_t>(query_batch, "query_batch", Dtype::I64, {q}),
+                               c.dense<int64_t>(base_batch, "base_batch", Dtype::I64, {n}),
+                               c.dense<int32_t>(begin, "begin", Dtype::I32, {q}),
+                               c.dense<int32_t>(end, "end", Dtype::I32, {q})};
+    if constexpr (Backend::kIsCpu) {
+      graph_ranges_on_cpu(args);
+    } else {
+      self.run(args, c.device);
+    }
+  });
+
   kernels.def("topk", [](Backend& self, A query, A base, A begin, A end, int metric, bool skip_self,
                          double limit, int64_t longest, A index, A score, A rescored) {
     const Checker c = self.checker("topk", query);

@@ -6,6 +6,7 @@
 // rounded operation is monotonic, so no point in the box has a lower key: no margin is needed, and
 // even a crowd of equal points is ruled out.
 #include "search.cuh"
+#include "sort.cuh"
 
 namespace fg::cuda {
 namespace {
@@ -35,17 +36,6 @@ struct CurveArgs {
   int width, bits;  // per axis
 };
 
-FG_DEVICE int count_up_to(const int32_t* sorted, int size, int value) {
-  int count = 0;
-  while (size > 0) {
-    const int half = size / 2;
-    const bool passed = __ldg(sorted + count + half) <= value;
-    count += passed ? half + 1 : 0;
-    size = passed ? size - half - 1 : half;
-  }
-  return count;
-}
-
 // A point's key is the number of range bounds before it, then its cell's place on the curve.
 // Cells are cubes, and cover eight times the sample's spread; points outside go to the nearest.
 __global__ void __launch_bounds__(kThreads) curve_kernel(const CurveArgs a) {
@@ -62,8 +52,8 @@ __global__ void __launch_bounds__(kThreads) curve_kernel(const CurveArgs a) {
     const float place = ((point[i] - median[i]) / side * 0.125f + 0.5f) * cells;
     cell[i] = unsigned(fminf(fmaxf(place, 0), cells - 1));  // NaN gives 0
   }
-  int64_t key = count_up_to(s.begin, s.queries, int(row));
-  key += count_up_to(s.end, s.queries, int(row));
+  int64_t key = count_below(s.begin, s.queries, int(row), true);
+  key += count_below(s.end, s.queries, int(row), true);
   for (int bit = a.bits - 1; bit >= 0; --bit) {
 #pragma unroll
     for (int i = 0; i < 4; ++i)
@@ -176,7 +166,7 @@ const int64_t* curve_order(const Search& s, int width, const Context& context) {
                        context.scratch<int64_t>(s.candidates), width,
                        std::min(free_bits / width, 24)};
   context.launch(curve_kernel, ceil_div(s.candidates, kThreads), args);
-  return context.argsort(args.keys);
+  return stable_order(args.keys, s.candidates, context);
 }
 
 void search_tree(const Search& s, int width, int64_t longest, const Context& context) {

@@ -1,8 +1,11 @@
-// Each query's k best candidates, best first, with ties to the lower index.
+// The contracts of the neighbour searches, for every back end.
+//
+// Top-k finds each query's k best candidates, best first. Ties go to the lower index.
 //
 // The score is the direct formula in the accumulator type: Σ (q - c)², lowest first, or Σ q c,
 // highest first. Whatever shortcut finds the candidates, the result is that of scoring them all.
-// A pair gets the same bits from either end: symmetric graphs are merged on that.
+// A pair's score has the same bits whichever of the two is the query. Building a symmetric graph
+// relies on that.
 //
 // A pair whose score is not finite is never chosen. A short row is padded with index -1, and with
 // the worst infinity as its score, or NaN if the query itself is not finite.
@@ -11,7 +14,7 @@
 
 namespace fg {
 
-// Cosine is Dot, with the promise that every finite row has length one or zero.
+// Cosine is scored as Dot is. The caller guarantees that every finite row has length one or zero.
 enum class Metric { Euclidean, Dot, Cosine };
 
 struct TopkArgs {
@@ -28,7 +31,8 @@ struct TopkArgs {
   int64_t longest;  // no range is longer
   int64_t* index;   // [queries, k], rows of `base`
   void* score;      // [queries, k] accumulator
-  // [queries] zeros, or null. For tests: counts the pairs that a filter passed on one by one.
+  // [queries] zeros, or null. For tests: counts the pairs that pass a filter and are then scored by
+  // the direct formula.
   int32_t* rescored;
 };
 
@@ -48,8 +52,8 @@ struct FarthestArgs {
   int64_t* index;  // [samples], rows of `x`
 };
 
-// Counts the pairs of a search's result without its padding. If they fit, lists them query by
-// query.
+// Counts the pairs of a search's result, without its padding, in `edges`. If there are at most
+// `room`, it also lists them, query by query.
 struct EdgeListArgs {
   int64_t queries, k, room;
   const int64_t* index;       // [queries, k]

@@ -12,7 +12,6 @@ from ...dispatch import SHAPES_ONLY, accumulator, primitive
 from . import reference
 from .edges import check_hints, coordinates
 from .op import checked_sets
-from .search import by_graph
 
 
 def _sample(
@@ -25,7 +24,9 @@ def _sample(
     if batch is None:
         sizes = x.new_full((1,), x.shape[0], dtype=torch.int64)
     else:
-        x, batch, order = by_graph(x, batch)
+        if (batch[1:] < batch[:-1]).any():
+            batch, order = batch.sort(stable=True)
+            x = x[order]
         sizes = batch.unique_consecutive(return_counts=True)[1]
     # PyG rounds this product to float32, in which 0.07 of 100 points is 7 and not 8.
     counts = torch.minimum((sizes.float() * ratio).ceil().long().clamp_min(1), sizes)

@@ -13,28 +13,16 @@ from . import reference
 METRICS = ("euclidean", "dot", "cosine")  # in the order of `Metric` in csrc/neighbors/topk.h
 
 
-def _is_sorted(batch: Tensor) -> bool:
-    if batch.shape[0] <= 200:  # a list is then quicker than four torch ops
-        graphs = batch.tolist()
-        return graphs == sorted(graphs)
-    return bool((batch[1:] >= batch[:-1]).all())
+def _group_by_graph(kernels: Any, x: Tensor, batch: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+    """The rows and the batch vector, sorted by graph, and that order with -1 appended.
 
-
-def by_graph(x: Tensor, batch: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
-    """Rows grouped by graph. A GPU always sorts, because asking whether it must would wait."""
-    if batch.is_cpu and _is_sorted(batch):
-        return x, batch.contiguous(), None
-    batch, order = batch.sort(stable=True)
-    return x[order], batch, order
-
-
-def _ranges(query_batch: Tensor, base_batch: Tensor) -> list[Tensor]:
-    """Where each query's graph begins and ends among the candidates. Both batches are sorted."""
-    graph, counts = query_batch, None
-    if graph.is_cpu and graph.shape[0] > 500:  # one search per graph, not per node
-        graph, counts = graph.unique_consecutive(return_counts=True)
-    ends = [torch.searchsorted(base_batch, graph, out_int32=True, right=r) for r in (False, True)]
-    return ends if counts is None else [end.repeat_interleave(counts) for end in ends]
+    The order is None if the back end finds that the rows are sorted already.
+    """
+    batch = batch.contiguous()
+    sorted_batch, order = torch.empty_like(batch), batch.new_empty(batch.shape[0] + 1)
+    if not kernels.sort_batch(batch, sorted_batch, order):
+        return x, batch, None
+    return x.index_select(0, order[:-1]), sorted_batch, order
 
 
 def _multiples(step: int, count: int, device: torch.device) -> Tensor:
@@ -72,7 +60,10 @@ def _flops(
     if query_batch is None:
         return 2 * query.numel() * len(query if base is None else base) // max(graphs, 1)
     candidates = (query_batch if base_batch is None else base_batch).sort()[0]
-    begin, end = _ranges(query_batch.sort()[0], candidates)
+    begin, end = (
+        torch.searchsorted(candidates, query_batch.contiguous(), right=right)
+        for right in (False, True)
+    )
     return 2 * query.shape[1] * int((end - begin).sum())
 
 
@@ -100,12 +91,13 @@ def _topk(
     query_order = base_order = None
     longest = (query if base is None else base).shape[0] // graphs
     if query_batch is not None:
-        query, query_batch, query_order = by_graph(query, query_batch)
+        query, query_batch, query_order = _group_by_graph(kernels, query, query_batch)
         if base is None or base_batch is None:
             base_batch, base_order = query_batch, query_order
         else:
-            base, base_batch, base_order = by_graph(base, base_batch)
-        begin, end = _ranges(query_batch, base_batch)
+            base, base_batch, base_order = _group_by_graph(kernels, base, base_batch)
+        begin, end = (query.new_empty(query.shape[0], dtype=torch.int32) for _ in range(2))
+        kernels.graph_ranges(query_batch, base_batch, begin, end)
     else:
         bounds = _multiples(longest, graphs + 1, query.device)
         bounds = bounds[:, None].expand(-1, query.shape[0] // graphs).contiguous().view(-1)
@@ -114,10 +106,10 @@ def _topk(
     base = query if base is None else base.contiguous()
     kernels.topk(query, base, begin, end, metric, skip_self, limit, longest, index, score, None)
     if base_order is not None:
-        index = torch.cat([base_order, base_order.new_full((1,), -1)])[index]
+        index = base_order[index]
     if query_order is not None:
-        index = torch.empty_like(index).index_copy_(0, query_order, index)
-        score = torch.empty_like(score).index_copy_(0, query_order, score)
+        index = torch.empty_like(index).index_copy_(0, query_order[:-1], index)
+        score = torch.empty_like(score).index_copy_(0, query_order[:-1], score)
     return index, score
 
 
