@@ -1,10 +1,12 @@
-// Picks a search for each graph of the batch. All of them give the same bits.
+// Top-k's entry point on the CPU. It picks one of three searches for each graph of the batch. All
+// three give the same result, bit for bit.
 #include "cpu_search.h"
 
 namespace fg::FG_ISA {
 namespace {
 
-// Whether a sample of the candidates has so many zeros that skipping them beats the filter.
+// Whether a sample of the candidates has so many zeros that the product search, which skips them,
+// is faster than the filter.
 template <class T>
 bool is_sparse(const Problem<T>& p, const Segment& s) {
   constexpr int64_t kSample = 16;
@@ -17,26 +19,26 @@ bool is_sparse(const Problem<T>& p, const Segment& s) {
 
 template <class T>
 Search choose(const Problem<T>& p, const Segment& s) {
-  // A tree visits a number of leaves that about doubles with each dimension, and takes as long to
-  // build as some hundreds of queries take in the product. A box bounds a plain dot product
-  // loosely, and there the leaves grow fourfold.
+  // The number of leaves that a tree search visits about doubles with each dimension. For a plain
+  // dot product it grows fourfold, because a box bounds that loosely. Building the tree takes as
+  // long as the product search needs for a few hundred queries.
   const int64_t width = max<int64_t>(p.width, 2),
                 power = p.metric == Metric::Dot ? 2 * width - 1 : width;
   if (width <= 10 && s.candidates >= 32 << power && s.queries >= 256) return Search::Tree;
-  // The filter halves the cost of a product, and selects in fewer steps. That must repay preparing
-  // the candidates, and scoring about 1.4 k of them again. Its error grows with the width, and the
-  // gaps between scores shrink.
-  const bool pays = s.queries >= 128 && s.candidates >= 512 + 16 * p.k && p.width <= 3072;
-  return pays && (p.euclidean || !is_sparse(p, s)) ? Search::Filter : Search::Product;
+  // The filter's integer product takes half the time of the float product, and it selects in fewer
+  // steps. That saving must cover preparing the candidates, and scoring about 1.4 k of them again.
+  // In very wide rows its error is as large as the gaps between scores.
+  const bool is_faster = s.queries >= 128 && s.candidates >= 512 + 16 * p.k && p.width <= 3072;
+  return is_faster && (p.euclidean || !is_sparse(p, s)) ? Search::Filter : Search::Product;
 }
 
-// The queries that the filter has left. If those are most of a graph that searches itself, all of
-// it is searched again, because that takes only half of the products.
+// The queries that the filter could not settle. If those are most of a graph that searches itself,
+// the whole graph is searched again, because the symmetric search needs only half of the products.
 template <class T>
-Segment remainder(const Problem<T>& p, Segment s, const bool* left, int32_t* listed) {
+Segment remainder(const Problem<T>& p, Segment s, const bool* unsettled, int32_t* listed) {
   int64_t count = 0;
   for (int64_t i = s.first_query; i < s.first_query + s.queries; ++i)
-    if (left[i]) listed[count++] = i;
+    if (unsettled[i]) listed[count++] = i;
   if (!p.searches_itself(s) || 3 * count < 2 * s.queries) s.queries = count, s.listed = listed;
   return s;
 }
@@ -44,8 +46,8 @@ Segment remainder(const Problem<T>& p, Segment s, const bool* left, int32_t* lis
 template <class T>
 void topk(const TopkArgs& a, Search forced, Interrupt& interrupt) {
   const Problem<T> p{a, interrupt};
-  const bool force_halves = forced > Search::Tree;
-  if (force_halves) forced = forced == Search::FilterByHalves ? Search::Filter : Search::Product;
+  const bool force_symmetric = forced > Search::Tree;
+  if (force_symmetric) forced = forced == Search::FilterByHalves ? Search::Filter : Search::Product;
   if (forced == Search::Tree && a.width > kRunFeatures) forced = Search::Product;
 
   const auto starts_graph = [&](int64_t i) {
@@ -58,26 +60,26 @@ void topk(const TopkArgs& a, Search forced, Interrupt& interrupt) {
   for (int64_t i = 1, first = 0; i <= a.queries; ++i) {
     if (!starts_graph(i)) continue;
     const Segment s{first, i - first, a.begin[first], a.end[first] - a.begin[first]};
-    const Search way = forced != Search::ByShape && s.candidates > 0 ? forced : choose(p, s);
-    if (way == Search::Product) for_product[products++] = s;
-    if (way == Search::Filter) for_filter[filters++] = s;
-    if (way == Search::Tree) for_tree[trees++] = s;
+    const Search search = forced != Search::ByShape && s.candidates > 0 ? forced : choose(p, s);
+    if (search == Search::Product) for_product[products++] = s;
+    if (search == Search::Filter) for_filter[filters++] = s;
+    if (search == Search::Tree) for_tree[trees++] = s;
     first = i;
   }
 
   if (trees) search_by_tree(p, for_tree, trees);
   Buffer<int32_t> listed;
   if (filters) {
-    const Buffer<bool> left(a.queries);
-    __builtin_memset(left, false, a.queries);
-    search_by_filter(p, for_filter, filters, force_halves, left);
+    const Buffer<bool> unsettled(a.queries);
+    __builtin_memset(unsettled, false, a.queries);
+    search_by_filter(p, for_filter, filters, force_symmetric, unsettled);
     listed.reserve(a.queries);
     for (int64_t n = 0; n < filters; ++n) {
-      const Segment s = remainder(p, for_filter[n], left, listed + for_filter[n].first_query);
+      const Segment s = remainder(p, for_filter[n], unsettled, listed + for_filter[n].first_query);
       if (s.queries) for_product[products++] = s;
     }
   }
-  if (products) search_by_product(p, for_product, products, force_halves);
+  if (products) search_by_product(p, for_product, products, force_symmetric);
 }
 
 }  // namespace

@@ -1,8 +1,8 @@
 // The k best candidates so far of a group of queries, one query in each lane of a vector.
 //
-// A candidate that may win in any lane is noted, and waits. When as many wait as the list is long,
-// a network sorts them and merges them into the list, for all lanes at once and without a branch on
-// the data.
+// A candidate that may win in any lane goes into a buffer. When the buffer is as long as the list,
+// a sorting network sorts it and merges it into the list. That works on all lanes at once, and has
+// no branch that depends on the data.
 #pragma once
 #include "cpu_keys.h"
 #include "cpu_search.h"
@@ -19,27 +19,28 @@ class Best {
 
   static constexpr int kMostAtOnce = 32;
 
-  // The vectors of memory that a group needs.
+  // How many vectors of memory a group needs.
   static int64_t room(int64_t k) {
-    const int64_t hopefuls = length(k) + kMostAtOnce;
-    return 2 * kParts * length(k) * sizeof(Keys<T>) / sizeof(V) + hopefuls + ceil_div(hopefuls, W);
+    const int64_t staged = length(k) + kMostAtOnce;
+    return 2 * kParts * length(k) * sizeof(Keys<T>) / sizeof(V) + staged + ceil_div(staged, W);
   }
 
   // Starts the lists of the queries row(0), ..., row(n - 1), for 0 < n <= W.
   template <class F>
   void start(const Problem<T>& p, int64_t k, V* memory, int n, F row) {
     k_ = k, length_ = length(k), queries_ = n;
-    hopeful_costs_ = memory, keys_ = reinterpret_cast<Keys<T>*>(memory + length_ + kMostAtOnce);
-    hopeful_ids_ = reinterpret_cast<Id*>(keys_ + 2 * kParts * length_);
+    staged_costs_ = memory, keys_ = reinterpret_cast<Keys<T>*>(memory + length_ + kMostAtOnce);
+    staged_ids_ = reinterpret_cast<Id*>(keys_ + 2 * kParts * length_);
     for (int l = 0; l < W; ++l) rows_[l] = row(min(l, n - 1));
     skipped_ = p.skip_self ? rows_ : splat<Id>(-1);
     bound_ = iota<Id>() < n ? just_under(splat(T(p.limit))) : splat(kNaN<T>);
     bound_id_ = splat<Id>(INT32_MAX), strict_bound_ = bound_;
-    hopefuls_ = waiting_ = sorted_ = 0;
+    staged_ = waiting_ = sorted_ = 0;
   }
 
-  // Puts some features of the queries side by side, negated for a dot product. A query that is not
-  // finite in them is closed: it takes no candidate.
+  // Transposes the queries' features [begin, end) into `columns`, one vector for each feature, and
+  // negates them for a dot product. The lane of a query with a feature that is not finite is
+  // closed, which means that it takes no candidate.
   void gather(const Problem<T>& p, int64_t begin, int64_t end, V* columns) {
     const T* rows[W];
     for (int l = 0; l < W; ++l) rows[l] = p.query_row(rows_[l]);
@@ -50,7 +51,7 @@ class Best {
     adopt(p, columns, end - begin);
   }
 
-  // The same for features that are side by side already.
+  // The same for features that are transposed already.
   void adopt(const Problem<T>& p, V* columns, int64_t features) {
     const T sign = p.euclidean ? 1 : -1;
     unsigned finite = ~0u;
@@ -78,28 +79,29 @@ class Best {
   }
 
   // Offers every lane the n <= kMostAtOnce candidates id(0), id(1), ..., whose costs are `stride`
-  // apart. Those that may win are noted without a branch, and passed on when they fill a merge.
+  // apart. Those that may win are staged without a branch. They are packed into keys only once
+  // there are enough for a merge.
   template <class F>
   FG_INLINE void offer_all(const V* costs, int64_t stride, int n, Id lowest_id, F id) {
     const V highest = bound(lowest_id);
-    V* const hopeful_costs = hopeful_costs_;
-    Id* const hopeful_ids = hopeful_ids_;
-    int64_t count = hopefuls_;
+    V* const staged_costs = staged_costs_;
+    Id* const staged_ids = staged_ids_;
+    int64_t count = staged_;
     _Pragma("GCC unroll 8") for (int j = 0; j < n; ++j) {
       const V cost = costs[j * stride];
-      hopeful_costs[count] = cost, hopeful_ids[count] = id(j);
+      staged_costs[count] = cost, staged_ids[count] = id(j);
       count += at_most(cost, highest) != 0;
     }
-    hopefuls_ = count;
-    if (count >= length_) pass_on(count & (length_ - 1));
+    staged_ = count;
+    if (count >= length_) offer_staged(count & (length_ - 1));
   }
 
-  // Brings the bounds up to date, if there are candidates enough to give one.
+  // Brings the bounds up to date, if at least k candidates have been offered.
   void tighten() {
-    if (sorted_ + waiting_ + hopefuls_ >= k_) finish();
+    if (sorted_ + waiting_ + staged_ >= k_) finish();
   }
 
-  // Takes over the lists that the same queries have for other candidates.
+  // Merges in the lists that the same queries have for other candidates.
   void absorb(Best& other) {
     V cost;
     Ids id;
@@ -141,10 +143,12 @@ class Best {
   }
 
  private:
+  // A list's length: k rounded up to a power of two.
   static int64_t length(int64_t k) {
     return k <= kFewestKeys ? kFewestKeys : int64_t(2) << (63 - __builtin_clzll(k - 1));
   }
 
+  // The greatest float below x.
   static FG_INLINE V just_under(V x) {
     return x > 0 ? V(Ids(x) - 1) : V((Ids(x) | std::numeric_limits<Id>::min()) + 1);
   }
@@ -167,7 +171,7 @@ class Best {
     return *parts;
   }
 
-  // A part's sorted list. Those that wait follow it.
+  // One part's sorted list, followed by its buffer of keys that wait to be merged.
   FG_INLINE Keys<T>* list(int part) const { return keys_ + 2 * part * length_; }
 
   FG_INLINE void read(int64_t rank, V& cost, Ids& id) const {
@@ -177,15 +181,16 @@ class Best {
     Keys<T>::unpack(parts, cost, id);
   }
 
-  __attribute__((noinline)) void pass_on(int64_t kept) {
-    for (int64_t j = kept, end = hopefuls_; j < end; ++j)
-      offer(hopeful_costs_[j], splat(hopeful_ids_[j]));
-    hopefuls_ = kept;
+  // Offers all staged candidates but the first `kept`.
+  __attribute__((noinline)) void offer_staged(int64_t kept) {
+    for (int64_t j = kept, end = staged_; j < end; ++j)
+      offer(staged_costs_[j], splat(staged_ids_[j]));
+    staged_ = kept;
   }
 
   // Merges all candidates so far, and returns a length that no list exceeds.
   int64_t finish() {
-    pass_on(0);
+    offer_staged(0);
     if (waiting_) merge();
     return min(k_, sorted_);
   }
@@ -199,7 +204,8 @@ class Best {
       sort_keys<false>(waiting, n);
       for (int64_t j = 0; j < n && !sorted_; ++j) sorted[j] = waiting[j];
       if (!sorted_) continue;
-      // The lesser of a rising and a falling list is the better half of both.
+      // The elementwise minimum of an ascending and a descending list holds the lower half of their
+      // keys.
       for (int64_t j = 0; j < n; ++j) {
         Keys<T> dropped = waiting[j];
         Keys<T>::order(sorted[full - 1 - j], dropped);
@@ -219,14 +225,14 @@ class Best {
 
   V bound_, strict_bound_;  // for candidates before the index bound_id_, and for the others
   Ids bound_id_, rows_, skipped_;
-  V* hopeful_costs_;
-  Id* hopeful_ids_;
+  V* staged_costs_;
+  Id* staged_ids_;
   Keys<T>* keys_;
-  int64_t k_, length_, hopefuls_, waiting_, sorted_;
+  int64_t k_, length_, staged_, waiting_, sorted_;
   int queries_;
 };
 
-// The groups of a block of queries.
+// The lists of a block of queries: one Best for each group of W.
 template <class T>
 class BestLists {
  public:

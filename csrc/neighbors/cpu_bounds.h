@@ -13,11 +13,11 @@ constexpr int64_t kStride = kChunk + L;  // between the rows of bounds
 
 // The candidates of all graphs, each graph padded to a multiple of 64.
 struct Packed {
-  int64_t pairs;           // of 16-bit features
-  Buffer<int32_t> panels;  // [panel][pair][kPanel]
-  Buffer<float> scale;     // negated
-  Buffer<float> low, gap;  // bias - slack, and 2 slack
-  bool irregular = false;  // whether any point has no bound
+  int64_t pairs;               // half the width: two 16-bit features share a word
+  Buffer<int32_t> panels;      // [panel][pair][kPanel]
+  Buffer<float> scale;         // negated
+  Buffer<float> low, gap;      // bias - slack, and 2 slack
+  bool has_unbounded = false;  // whether any point's slack is infinite
 };
 
 // Lower bounds for kRows queries and `panels` panels, starting at candidate `first`.
@@ -58,7 +58,7 @@ inline void find_bounds(const Packed& c, int64_t first, int64_t panels, const in
   }
 }
 
-// Packs the graph's candidates [begin, end), counted from its first, to `offset` on.
+// Quantises the graph's candidates [begin, end) into `c`, where the graph starts at `offset`.
 template <class T>
 void pack(const Problem<T>& p, const Segment& s, const T* center, int64_t begin, int64_t end,
           int64_t offset, Packed& c, Buffer<int32_t>& scratch) {
@@ -78,7 +78,7 @@ void pack(const Problem<T>& p, const Segment& s, const T* center, int64_t begin,
                           : bounded ? x.bias - x.slack
                                     : -kLargest<float>;
       c.gap[offset + j] = 2 * x.slack;
-      if (j < s.candidates && !bounded) __atomic_store_n(&c.irregular, true, __ATOMIC_RELAXED);
+      if (j < s.candidates && !bounded) __atomic_store_n(&c.has_unbounded, true, __ATOMIC_RELAXED);
     }
     int32_t* out = c.panels + (offset + first) / kPanel * kPanel * c.pairs + first % kPanel;
     for (int64_t d = 0; d < c.pairs; d += L) {

@@ -1,11 +1,11 @@
-// Reads rows as columns: one feature of many rows in each vector.
+// Transposes rows while loading them, so that each vector holds one feature of many rows.
 #pragma once
 #include "../common/cpu_lanes.h"
 
 namespace fg::FG_ISA {
 
 #if defined(__AVX2__)
-// Four features of a vector's worth of rows. The loads do most of the transposing.
+// Four features of as many rows as a vector has lanes. The loads do most of the transposing.
 FG_INLINE void four_columns(const float* const* rows, int64_t f, Vec<float>* out) {
   const auto piece = [=](int l) FG_LAMBDA { return _mm_loadu_ps(rows[l] + f); };
 #if defined(__AVX512F__)
@@ -29,7 +29,7 @@ FG_INLINE void four_columns(const float* const* rows, int64_t f, Vec<float>* out
 }
 #endif
 
-// Calls use(f, vector) for the features begin <= f < end of a vector's worth of rows, in order.
+// Calls use(f, vector) for each feature begin <= f < end in order, with one row in each lane.
 template <class T, class F>
 FG_INLINE void for_columns(const T* const* rows, int64_t begin, int64_t end, F use) {
   constexpr int W = kLanes<T>;
@@ -41,7 +41,7 @@ FG_INLINE void for_columns(const T* const* rows, int64_t begin, int64_t end, F u
       FG_UNROLL
       for (int l = 0; l < 4; ++l) use(begin + l, four[l]);
     }
-    if (begin < end && end >= 4) {  // the last four again, for those of them that are left
+    if (begin < end && end >= 4) {  // loads the last four, and uses only the new ones
       four_columns(rows, end - 4, four);
       FG_UNROLL
       for (int l = 1; l < 4; ++l)

@@ -1,4 +1,4 @@
-// A search's result as a list of edges. Padding comes only at the end of a row.
+// Converts a search's result to a list of edges. Padding comes only at the end of a row.
 #include "../common/cpu_parallel.h"
 
 namespace fg::FG_ISA {
@@ -15,8 +15,8 @@ void run(const EdgeListArgs& a) {
     for (int64_t i = b * block; i < end(b); ++i) {
       const int64_t* row = a.index + i * k;
       int64_t found = row[k - 1] >= 0 ? k : 0;
-      for (int64_t left = k - found; left > 1;
-           left -= left / 2)  // a binary search without branches
+      // Finds where the padding starts, by a binary search without branches.
+      for (int64_t left = k - found; left > 1; left -= left / 2)
         found += row[found + left / 2 - 1] >= 0 ? left / 2 : 0;
       total += degree[i] = found;
     }
@@ -33,7 +33,8 @@ void run(const EdgeListArgs& a) {
     for (int64_t i = b * block, at = first[b]; i < end(b); at += degree[i++]) {
       const int64_t *row = a.index + i * k, n = degree[i];
       int64_t r = 0;
-      // Whole vectors, while what they write past the row is overwritten by this thread.
+      // Stores whole vectors for as long as any excess past the row's end lands in this thread's
+      // own block, where the next rows overwrite it.
       for (; r < n && at + r + W <= stop; r += W)
         store(a.neighbor + at + r, load(row + r)), store(a.query + at + r, splat(i));
       for (; r < n; ++r) a.neighbor[at + r] = row[r], a.query[at + r] = i;

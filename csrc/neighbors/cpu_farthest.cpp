@@ -1,6 +1,6 @@
-// Farthest point sampling on the tree of cpu_tree.h. Each box knows its farthest point. A new
-// sample can change only the boxes that are nearer to it than that point is to the earlier samples,
-// and after the first few steps those are a handful.
+// Farthest point sampling on the tree of cpu_tree.h. Each box stores its farthest point, and that
+// point's distance from the samples so far. A new sample can change a box only if it is nearer to
+// the box than that distance. After the first few steps, that holds for only a few boxes.
 #include "cpu_tree.h"
 
 namespace fg::FG_ISA {
@@ -14,18 +14,18 @@ struct Cloud {
   static_assert(kLeaf == kFan);
 
   // The sixteen points of a leaf, or the farthest points of a node's sixteen boxes.
-  struct Sixteen {
+  struct Children {
     T distance[kFan];
     Id id[kFan];
   };
 
   const Tree<T>* tree;
-  Sixteen *leaves, *nodes;
+  Children *leaves, *nodes;
   Id farthest;
   int64_t *next, *end;  // the samples that are still to be taken
   int64_t work;         // vectors scored since the last check for Ctrl-C
 
-  static FG_INLINE void find_farthest(const Sixteen& of, T& distance, Id& id) {
+  static FG_INLINE void find_farthest(const Children& of, T& distance, Id& id) {
     V most = load(of.distance);
     FG_UNROLL
     for (int v = 1; v < N; ++v) most = max(load(of.distance + v * W), most);
@@ -43,9 +43,9 @@ struct Cloud {
       leaves[j / kLeaf].id[j % kLeaf] = id;
       leaves[j / kLeaf].distance[j % kLeaf] = id == INT32_MAX ? kTaken : distance[id];
     }
-    const Sixteen* below = leaves;
+    const Children* below = leaves;
     for (int64_t level = 0, count = tree->leaves; level < tree->levels; ++level) {
-      Sixteen* own = nodes + tree->level_start[level];
+      Children* own = nodes + tree->level_start[level];
       for (int64_t j = 0; j < round_up(count, kFan); ++j) {
         T& most = own[j / kFan].distance[j % kFan] = kTaken;
         Id& id = own[j / kFan].id[j % kFan] = INT32_MAX;
@@ -57,14 +57,14 @@ struct Cloud {
     find_farthest(*below, most, farthest);
   }
 
-  FG_INLINE const Sixteen& update_leaf(int64_t leaf, const T* sample) {
+  FG_INLINE const Children& update_leaf(int64_t leaf, const T* sample) {
     V sum[N] = {};
     for (int64_t d = 0; d < tree->width; ++d) {
       FG_UNROLL
       for (int v = 0; v < N; ++v)
         sum[v] = add_term<true>(splat(sample[d]), load(tree->leaf(leaf, d) + v * W), sum[v]);
     }
-    Sixteen& own = leaves[leaf];
+    Children& own = leaves[leaf];
     FG_UNROLL
     for (int v = 0; v < N; ++v) {
       const V nearer = min(sum[v], load(own.distance + v * W));
@@ -73,9 +73,9 @@ struct Cloud {
     return own;
   }
 
-  const Sixteen& update_node(int level, int64_t index, const T* sample) {
+  const Children& update_node(int level, int64_t index, const T* sample) {
     const int64_t node = tree->level_start[level] + index;
-    Sixteen& own = nodes[node];
+    Children& own = nodes[node];
     unsigned changed = 0;
     FG_UNROLL
     for (int v = 0; v < N; ++v) {
@@ -97,7 +97,7 @@ struct Cloud {
     return own;
   }
 
-  // Takes samples for some tens of milliseconds at most.
+  // Takes more samples, and returns after some tens of milliseconds at most.
   void advance(const T* x) {
     for (work = 0; next < end && work < 1 << 22;) {
       *next++ = farthest;
@@ -115,7 +115,7 @@ void sample(const FarthestArgs& a, Interrupt& interrupt) {
   const Forest<T> trees(as<T>(a.x), a.width, segments, a.clouds, interrupt);
   int64_t total = 0;
   for (int64_t n = 0; n < a.clouds; ++n) total += trees[n].leaves + trees[n].nodes();
-  const Buffer<typename Cloud<T>::Sixteen> state(total);
+  const Buffer<typename Cloud<T>::Children> state(total);
   const Buffer<Cloud<T>> clouds(a.clouds);
   for (int64_t n = 0, at = 0; n < a.clouds; at += trees[n].leaves + trees[n].nodes(), ++n)
     clouds[n] = {&trees[n],
@@ -125,11 +125,12 @@ void sample(const FarthestArgs& a, Interrupt& interrupt) {
                  a.index + a.first_sample[n],
                  a.index + a.first_sample[n + 1]};
 
-  // In rounds, so that the thread which sees Ctrl-C never waits long for another's cloud.
+  // The work goes in short rounds. Only one thread sees Ctrl-C, and it must not wait long for a
+  // cloud that another thread is sampling.
   for (int64_t active = a.clouds, round = 0; active; ++round) {
     parallel_for(active, [&](int64_t n) {
       interrupt.check();
-      Cloud<T> cloud = clouds[n];  // a copy, because its neighbours belong to other threads
+      Cloud<T> cloud = clouds[n];  // a copy, which avoids false sharing between threads
       if (round == 0) cloud.start(as<T>(a.distance));
       cloud.advance(as<T>(a.x));
       clouds[n] = cloud;

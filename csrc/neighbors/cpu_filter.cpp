@@ -1,10 +1,10 @@
 // The general search: an integer matrix product bounds every pair's cost from both sides, and only
 // the candidates whose lower bound beats the k-th best upper bound are scored directly.
 //
-// A thread owns a block of queries. Candidates come in chunks that stay in its second-level cache.
-// A register tile's bounds for a chunk stay in the first level, and are read again once their
-// threshold is known. So few more than k candidates per query are ever touched one by one.
-// A query whose list fills with ties or near ties is given up, and left to the exact product.
+// A thread owns a block of queries. Candidates come in chunks that stay in its L2 cache. The bounds
+// of a few queries for one chunk stay in L1, and are read again once their threshold is known. So
+// only a few more than k candidates per query are ever handled one by one. A query whose list fills
+// with ties or near ties is marked as unsettled, and the product search takes it.
 #include "cpu_shortlist.h"
 
 namespace fg::FG_ISA {
@@ -14,12 +14,12 @@ int64_t chunk_size(const Packed& c) {
   return min(kChunk, round_up(kChunkBytes / (4 * c.pairs) + 1, 64));
 }
 
-// A thread's scratch.
+// One thread's scan, with its scratch memory.
 template <class T>
 class Scanner {
  public:
-  // Queries [begin, end) against the graph's candidates [at, at + size). With `mirror`, those
-  // candidates are queries too, and each product serves both of its ends.
+  // Filters the graph's candidates [at, at + size) for the queries [begin, end). With `mirror`,
+  // those candidates are queries too, and each product is used for both of its points.
   void scan(const Problem<T>& p, const Graph<T>& g, Queries<T>& queries, int64_t begin, int64_t end,
             int64_t at, int64_t size, bool mirror) {
     p.interrupt.check();
@@ -44,7 +44,8 @@ class Scanner {
         if (p.skip_self && self >= 0 && self < size) low[self] = kInfinity<float>;
         collect(queries, q, low, gap + at, size, g.first + at);
         if (!mirror) continue;
-        // A bound is the product plus the candidate's bias: exchange that for this row's.
+        // A bound is the product plus the candidate's bias. With the roles swapped, it needs this
+        // row's bias instead.
         const float own = bias[q];
         const int64_t hits = find_hits(size, size, [&](int64_t j) FG_LAMBDA {
           return at_most(load(low + j) + own, load(limits_ + j));
@@ -60,8 +61,9 @@ class Scanner {
   }
 
  private:
-  // The k-th lowest among the lowest upper bounds of 2k or more disjoint groups: a threshold that
-  // lets about 1.4 k candidates through, for the price of one pass.
+  // Splits the candidates into at least 2 k groups, and returns the k-th lowest of the groups'
+  // lowest upper bounds. This takes one pass, and gives a threshold that about 1.4 k candidates
+  // pass.
   float first_threshold(const float* low, const float* gap, int64_t size, int64_t k) {
     const int64_t groups = min(size, round_up(2 * k, L));
     float* lowest = groups_.reserve(groups + L);
@@ -78,21 +80,22 @@ class Scanner {
     return kth_bound(lowest, groups, k);
   }
 
-  // Lists the places whose bits test(place) sets, a vector at a time, unless there are more than
-  // `most`. Returns their number. Hardly a branch depends on them.
+  // test(at) returns a bit for each of a vector of positions. This lists the positions of the set
+  // bits in `hits_` and returns their number, but stops soon after `most`. Few branches depend on
+  // the data.
   template <class F>
   FG_INLINE int64_t find_hits(int64_t size, int64_t most, F test) {
     uint64_t masks[kChunk / 64 + 1];
     int32_t starts[kChunk / 64 + 1];
-    int64_t stretches = 0, hits = 0;
+    int64_t words = 0, hits = 0;
     for (int64_t at = 0; at < size; at += 64) {
       uint64_t mask = 0;
       FG_UNROLL
       for (int v = 0; v < 64; v += L) mask |= uint64_t(test(at + v)) << v;
-      masks[stretches] = mask, starts[stretches] = at;
-      stretches += mask != 0;
+      masks[words] = mask, starts[words] = at;
+      words += mask != 0;
     }
-    for (int64_t n = 0; n < stretches && hits <= most; ++n) {
+    for (int64_t n = 0; n < words && hits <= most; ++n) {
       uint64_t mask = masks[n];
       do {
         FG_UNROLL
@@ -105,6 +108,7 @@ class Scanner {
     return hits;
   }
 
+  // Adds the chunk's candidates that pass query q's threshold to its shortlist.
   FG_INLINE void collect(Queries<T>& queries, int64_t q, const float* low, const float* gap,
                          int64_t size, int64_t first_id) {
     Shortlist& list = queries.lists[q];
@@ -116,7 +120,8 @@ class Scanner {
       });
     };
     int64_t hits = list.threshold == kLargest<float> ? most + 1 : hits_under(list.threshold, most);
-    // The first chunk needs a threshold of its own, and so does one that beats all before it.
+    // A chunk gets a threshold of its own if there is none yet, or if too many of its candidates
+    // pass the current one.
     const bool own_threshold = hits > most;
     if (own_threshold) {
       list.tighten(first_threshold(low, gap, size, queries.k));
@@ -137,13 +142,13 @@ struct Worker : Scanner<T> {
   Queries<T> queries;
 };
 
-// Queries [first, first + count) against all of the graph.
+// Searches the whole graph for the queries [first, first + count).
 template <class T>
 void search_block(const Problem<T>& p, const Graph<T>& g, Worker<T>& w, int64_t first,
                   int64_t count) {
   w.queries.allocate(p, g, first, count);
   w.queries.prepare(0, count);
-  // Sorted points have their neighbours beside them, so start there.
+  // In ordered data a point's neighbours are in nearby rows, so start there.
   const int64_t chunk = chunk_size(*g.packed), chunks = ceil_div(g.padded, chunk);
   const int64_t own = p.searches_itself(g) ? (first - g.first) / chunk : 0;
   for (int64_t n = 0; n < chunks; ++n) {
@@ -153,19 +158,19 @@ void search_block(const Problem<T>& p, const Graph<T>& g, Worker<T>& w, int64_t 
   w.queries.finish(0, count);
 }
 
-// A graph that searches itself needs only half of the products. That takes every query's list at
-// once, and gains a fifth or more where the products outweigh the scattered writes to those lists.
+// Whether to use the symmetric search, which computes only half of the products. It gains a fifth
+// or more where the products take longer than its scattered writes to all the queries' lists.
 template <class T>
-bool halves(const Problem<T>& p, const Graph<T>& g, bool forced) {
+bool is_symmetric(const Problem<T>& p, const Graph<T>& g, bool forced) {
   const bool fits = g.queries * Queries<T>::bytes_each(p.k) <= kMostListBytes;
   constexpr int64_t kLarge = kBytes == 64 ? 200000 : 40000;  // AVX-512 multiplies far faster
-  const bool pays =
+  const bool is_faster =
       g.queries >= 1024 && (p.width >= 24 * p.k || p.width * g.queries >= kLarge * p.k);
-  return p.searches_itself(g) && !g.packed->irregular && (forced || (fits && pays));
+  return p.searches_itself(g) && !g.packed->has_unbounded && (forced || (fits && is_faster));
 }
 
 template <class T>
-void search_by_halves(const Problem<T>& p, const Graph<T>& g) {
+void search_symmetric(const Problem<T>& p, const Graph<T>& g) {
   const int64_t size =
       min(chunk_size(*g.packed), round_up(ceil_div(g.queries, 4 * thread_count()), 64));
   const int64_t blocks = ceil_div(g.queries, size);
@@ -175,16 +180,17 @@ void search_by_halves(const Problem<T>& p, const Graph<T>& g) {
   const auto scan = [&](Scanner<T>& scanner, int64_t a, int64_t b) {
     scanner.scan(p, g, queries, a * size, end(a), b * size, min(size, g.padded - b * size), a != b);
   };
-  // All before any scan, because a block's last register tile reads into the next block.
+  // All blocks are prepared before any is scanned, because a block's last register tile reads into
+  // the next block.
   parallel_for(blocks, [&](int64_t block) { queries.prepare(block * size, end(block)); });
   for_pieces<Scanner<T>>(
       1, [=](int64_t) { return blocks; },
       [&](Scanner<T>& scanner, int64_t, int64_t block) { scan(scanner, block, block); });
-  // If many queries were given up within their own block, most will be in the end.
-  bool* left = g.left + g.first_query;
+  // If many queries are unsettled after their own block alone, most will be in the end.
+  bool* unsettled = g.unsettled + g.first_query;
   int64_t given_up = 0;
-  for (int64_t q = 0; q < g.queries; ++q) given_up += left[q];
-  if (3 * given_up > g.queries) return void(__builtin_memset(left, true, g.queries));
+  for (int64_t q = 0; q < g.queries; ++q) given_up += unsettled[q];
+  if (3 * given_up > g.queries) return void(__builtin_memset(unsettled, true, g.queries));
   for_pairs_of_blocks<Scanner<T>>(blocks, scan);
   parallel_for(blocks, [&](int64_t block) {
     p.interrupt.check();
@@ -196,15 +202,15 @@ void search_by_halves(const Problem<T>& p, const Graph<T>& g) {
 
 template <class T>
 void search_by_filter(const Problem<T>& p, const Segment* segments, int64_t count,
-                      bool force_halves, bool* left) {
+                      bool force_symmetric, bool* unsettled) {
   Packed c{ceil_div(p.width, 2)};
   const int64_t stride = round_up(p.width, kLanes<T>);
   const Buffer<T> centers(count * stride);
   const Buffer<Graph<T>> graphs(count);
   int64_t total = 0, queries = 0;
   for (int64_t n = 0; n < count; ++n) {
-    graphs[n] = {segments[n],          &c,  total, round_up(segments[n].candidates, 64),
-                 centers + n * stride, left};
+    graphs[n] = {segments[n],          &c,       total, round_up(segments[n].candidates, 64),
+                 centers + n * stride, unsettled};
     total += graphs[n].padded, queries += graphs[n].queries;
   }
   c.panels.reserve(total * c.pairs), c.scale.reserve(total), c.low.reserve(total),
@@ -222,15 +228,16 @@ void search_by_filter(const Problem<T>& p, const Segment* segments, int64_t coun
       });
 
   for (int64_t n = 0; n < count; ++n)
-    if (halves(p, graphs[n], force_halves)) search_by_halves(p, graphs[n]);
-  // Enough queries to pay for fetching each chunk, and few enough that their lists stay in cache.
+    if (is_symmetric(p, graphs[n], force_symmetric)) search_symmetric(p, graphs[n]);
+  // A block has enough queries to make fetching each chunk worthwhile, and few enough that their
+  // lists stay in cache.
   const int64_t most =
       min<int64_t>(min<int64_t>(96, 4096 / p.k + 1), ceil_div(queries, thread_count()));
   const int64_t block = round_up(max<int64_t>(most, kLanes<T>), kRows);
   for_pieces<Worker<T>>(
       count,
       [&](int64_t n) {
-        return halves(p, graphs[n], force_halves) ? 0 : ceil_div(graphs[n].queries, block);
+        return is_symmetric(p, graphs[n], force_symmetric) ? 0 : ceil_div(graphs[n].queries, block);
       },
       [&](Worker<T>& worker, int64_t n, int64_t piece) {
         const Graph<T>& g = graphs[n];

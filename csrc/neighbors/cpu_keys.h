@@ -1,11 +1,12 @@
-// (cost, index) pairs side by side in a vector, and networks that sort every lane at once.
-// Pairs are ordered by cost, and then by index. No cost is NaN or -0.
+// Vectors of (cost, index) keys, and sorting networks that sort all lanes at once. Keys are ordered
+// by cost, and then by index. No cost is NaN or -0.
 #pragma once
 #include "../common/cpu_lanes.h"
 
 namespace fg::FG_ISA {
 
-// A vector of costs makes kParts vectors of keys. Its lane l is lane l / kParts of part l % kParts.
+// A vector of costs becomes kParts vectors of keys. The cost in lane l goes to lane l / kParts of
+// part l % kParts. order(a, b) leaves the lower key of each lane in a, and the higher in b.
 template <class T>
 struct Keys;
 
@@ -29,8 +30,9 @@ struct Keys<double> {
   }
 };
 
-// The cost as an integer of the same order, and then 31 bits of index. Read as a double, that is a
-// positive normal number, whose minimum and maximum every instruction set has.
+// A key is the cost, as an integer that sorts like it, followed by 31 bits of index. Read as a
+// double, that is a positive number. Every instruction set has a minimum and a maximum of doubles,
+// but not of 64-bit integers.
 template <>
 struct Keys<float> {
   static constexpr int kParts = 2;
@@ -52,7 +54,7 @@ struct Keys<float> {
   }
   static FG_INLINE void order(Keys& a, Keys& b) {
     const Vec<double> x = a.packed, y = b.packed;
-#if defined(__AVX512F__)  // integers have twice the ports on some processors
+#if defined(__AVX512F__)  // some processors run these twice as fast on integers
     a.packed = Vec<double>(min(Words(x), Words(y))),
     b.packed = Vec<double>(max(Words(x), Words(y)));
 #elif defined(__AVX2__)
@@ -67,7 +69,8 @@ struct Keys<float> {
 
 constexpr int kFewestKeys = 8;
 
-// The comparisons that sort N keys (Batcher's odd-even merges), or N that first rise and then fall.
+// The comparisons that sort N keys, by Batcher's odd-even merge sort. With kBitonic, the fewer
+// comparisons that sort N keys which first rise and then fall.
 template <int N, bool kBitonic>
 struct Network {
   int count = 0, low[4 * N] = {}, high[4 * N] = {};

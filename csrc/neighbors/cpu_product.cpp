@@ -1,18 +1,19 @@
-// The search that scores every pair by the direct formula, as a blocked matrix product. Its speed
-// does not depend on ties, so it also takes the queries that the filter gives up.
+// The product search scores every pair by the direct formula, as a blocked matrix product. Its
+// speed does not depend on ties, so it also takes the queries that the filter cannot settle.
 //
-// A thread owns a block of queries, side by side in vectors, and broadcasts the candidates'
-// features to them. A dot product skips the zeros of sparse candidates, which changes no bit of it.
+// A thread owns a block of queries, one in each vector lane, and broadcasts the candidates'
+// features to them. A dot product skips the zeros of sparse candidates, which does not change its
+// result.
 #include "cpu_best.h"
 
 namespace fg::FG_ISA {
 namespace {
 
-// The side of a tile of costs, which stays in the second-level cache.
+// The side of a square tile of costs, which stays in the L2 cache.
 template <class T>
 constexpr int64_t kSide = 1024 / sizeof(T);
 
-// A thread's scratch.
+// One thread's scan, with its scratch memory.
 template <class T>
 class Product {
  public:
@@ -20,15 +21,16 @@ class Product {
   static constexpr int W = kLanes<T>;
   BestLists<T> lists;
 
-  // Offers some groups of queries the candidates [begin, end). If those are queries too, `mirrored`
-  // holds their groups, and each cost serves both of its ends.
+  // Offers the candidates [begin, end) to `count` groups of queries. If those candidates are
+  // queries too, `mirrored` holds their groups, and each cost is offered to both of its points.
   void scan(const Problem<T>& p, Best<T>* groups, int64_t count, int64_t begin, int64_t end,
             Best<T>* mirrored = nullptr, int64_t first_query = 0) {
     const bool one_run = p.width <= kRunFeatures;
     const int64_t step = one_run ? 96 : kSide<T>;
     groups_ = count, row_stride_ = count | 1, column_stride_ = min(p.width, kRunFeatures) | 1;
     columns_.reserve(count * column_stride_), costs_.reserve((step + kRows) * row_stride_);
-    // One step even without candidates, which finds the queries that are not finite.
+    // The loop runs once even without candidates, because it also finds the queries that are not
+    // finite.
     for (int64_t first = begin; first < end || first == begin; first += step) {
       const int64_t n = min(step, end - first);
       for (int64_t f = 0; f < p.width; f += kRunFeatures) {
@@ -52,7 +54,7 @@ class Product {
   static void offer(Best<T>& best, const V* costs, int64_t stride, int64_t n, int64_t first) {
     const auto id = [=](int j) FG_LAMBDA { return first + j; };
     if (n < 32) return best.offer_all(costs, stride, n, first, id);
-    V lowest[4];  // late in a search, one test of these mostly rules out all 32
+    V lowest[4];  // late in a search, one test of their minimum usually rules out all 32
     FG_UNROLL
     for (int j = 0; j < 32; ++j)
       lowest[j % 4] = min(costs[j * stride], j < 4 ? splat(kInfinity<T>) : lowest[j % 4]);
@@ -60,7 +62,8 @@ class Product {
       best.offer_all(costs, stride, 32, first, id);
   }
 
-  // Offers group g's queries as candidates to the n queries that were the candidates from `row` on.
+  // Swaps the roles: offers group g's queries, as candidates, to the n points whose costs start at
+  // `row`.
   void mirror(Best<T>& best, int64_t row, int n, int64_t g, V closed, int64_t first) const {
     V square[W];
     FG_UNROLL
@@ -116,16 +119,17 @@ class Product {
       }
     } while (++f < features);
     FG_UNROLL
-    for (int r = 0; r < kRows; ++r) keep<N>(sum[r], first_run, out + r * row_stride);
+    for (int r = 0; r < kRows; ++r) accumulate<N>(sum[r], first_run, out + r * row_stride);
   }
 
   template <int N>
-  static FG_INLINE void keep(const V* sum, bool first_run, V* out) {
+  static FG_INLINE void accumulate(const V* sum, bool first_run, V* out) {
     FG_UNROLL
     for (int v = 0; v < N; ++v) out[v] = first_run ? sum[v] : out[v] + sum[v];
   }
 
-  // The same for a dot product, over the features that are not zero. Declines if they are many.
+  // multiply_all for a dot product, over only the features that are not zero. Does nothing and
+  // returns false if more than a quarter are not.
   bool multiply_sparse(const T* const* rows, int features, bool first_run, V* out) const {
     uint64_t used[kRows] = {};
     int total = 0;
@@ -157,15 +161,15 @@ class Product {
       for (int v = 0; v < N; ++v)
         sum[v] = add_term<false>(columns_[(g + v) * column_stride_ + f], splat(row[f]), sum[v]);
     }
-    keep<N>(sum, first_run, out + g);
+    accumulate<N>(sum, first_run, out + g);
   }
 
   Buffer<V> columns_, costs_;                    // [group][feature] and [candidate][group]
-  int64_t groups_, column_stride_, row_stride_;  // odd strides spread over the cache's sets
+  int64_t groups_, column_stride_, row_stride_;  // odd, which avoids cache set conflicts
   int64_t steps_ = 0;
 };
 
-// With few queries and many candidates, the threads share out the candidates.
+// With few queries and many candidates, the threads divide the candidates among them.
 template <class T>
 void search_split(const Problem<T>& p, const Segment& s) {
   const int64_t parts = thread_count(), groups = ceil_div(s.queries, kLanes<T>);
@@ -185,11 +189,12 @@ void search_split(const Problem<T>& p, const Segment& s) {
   for (int64_t g = 0; g < groups; ++g) lists[g].write(p);
 }
 
-// A graph that searches itself needs only half of the products.
+// The symmetric search, for a graph that searches itself. It computes only half of the products.
 template <class T>
-void search_by_halves(const Problem<T>& p, const Segment& s) {
+void search_symmetric(const Problem<T>& p, const Segment& s) {
   constexpr int W = kLanes<T>;
-  // Each pair of blocks reads both of them, so the widest rows come in fewer blocks.
+  // Every pair of blocks reads both blocks from memory, so very wide rows are cut into fewer
+  // blocks.
   const int64_t fewest = (p.width > 1024 ? 2 : 4) * max(thread_count(), 2);
   const int64_t size = min(kSide<T>, round_up(ceil_div(s.queries, fewest), kVectors * W));
   const int64_t blocks = ceil_div(s.queries, size);
@@ -211,41 +216,42 @@ void search_by_halves(const Problem<T>& p, const Segment& s) {
 
 template <class T>
 void search_by_product(const Problem<T>& p, const Segment* segments, int64_t count,
-                       bool force_halves) {
+                       bool force_symmetric) {
   constexpr int64_t kPanel = kVectors * kLanes<T>;
   const auto splits = [&](const Segment& s) {
     return s.queries <= kPanel && s.candidates > 4096 + 64 * p.k;
   };
-  const auto halves = [&](const Segment& s) {
+  const auto is_symmetric = [&](const Segment& s) {
     const bool fits = s.queries * BestLists<T>::bytes_each(p.wanted(s)) <= kMostListBytes;
-    const bool pays =
+    const bool is_faster =
         p.width >= 24 && s.queries >= 256 && s.queries * s.queries >= (1 << 26) / p.width;
-    return p.searches_itself(s) && (force_halves || (fits && pays));
+    return p.searches_itself(s) && (force_symmetric || (fits && is_faster));
   };
   int64_t queries = 0;
   for (const Segment* s = segments; s < segments + count; ++s) {
-    if (halves(*s))
-      search_by_halves(p, *s);
+    if (is_symmetric(*s))
+      search_symmetric(p, *s);
     else if (splits(*s))
       search_split(p, *s);
     else
       queries += s->queries;
   }
-  // Wide rows are worth fetching for many queries at once, unless their lists are long.
+  // Wide rows get larger blocks of queries, so that each candidate is fetched less often. With a
+  // large k, the lists of such a block would not stay in cache.
   const int64_t most = p.width > kRunFeatures && p.k <= 256 ? kSide<T> : kPanel;
   const int64_t block = min(most, round_up(queries / thread_count() + 1, kPanel));
   for_pieces<Product<T>>(
       count,
       [&](int64_t n) {
         const Segment& s = segments[n];
-        return halves(s) || splits(s) ? 0 : ceil_div(s.queries, block);
+        return is_symmetric(s) || splits(s) ? 0 : ceil_div(s.queries, block);
       },
       [&](Product<T>& product, int64_t n, int64_t piece) {
         const Segment& s = segments[n];
         const int64_t first = piece * block, size = min(block, s.queries - first);
         const int64_t groups = ceil_div(size, kLanes<T>), end = s.first + s.candidates;
         product.lists.start(p, s, first, size);
-        // Sorted points have their neighbours beside them, so start there.
+        // In ordered data a point's neighbours are in nearby rows, so start there.
         const int64_t own = s.first + (p.searches_itself(s) && s.queries > 256 ? first : 0);
         product.scan(p, product.lists, groups, own, end);
         if (own > s.first) product.scan(p, product.lists, groups, s.first, own);

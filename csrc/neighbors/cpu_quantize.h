@@ -1,18 +1,19 @@
-// Points as 16-bit integers, with the terms of the bound that docs/neighbors.md proves.
+// Converts points to 16-bit integers, and computes their terms of the error bound that
+// docs/neighbors.md derives.
 //
 // Each centred point is scaled to a length just under 2^15 and rounded, which moves it by at most
 // √D / 2. So ρ ≈ √D / 2^15, and by Cauchy-Schwarz the integer product cannot overflow. The whole
 // error is split into a `slack` for each of the two points, and a candidate's `bias` is its h.
 //
-// Integers rather than bfloat16: they run at the same doubled rate, every instruction set has them,
-// and their error is a thirtieth at D = 64.
+// Integers are used because they multiply as fast as bfloat16 does, every instruction set has them,
+// and their error is a thirtieth of bfloat16's at D = 64.
 #pragma once
 #include "cpu_search.h"
 
 namespace fg::FG_ISA {
 
 struct Quantized {
-  float scale;  // x' ≈ scale times the integers
+  float scale;  // the centred point is about this times the integers
   float bias;
   float slack;  // infinite where the point is too large to bound: it is then always scored directly
   bool finite;
@@ -24,8 +25,9 @@ class Quantizer {
   using V = Vec<T>;
   static constexpr int W = kLanes<T>;
 
-  // Medians of three, three deep, over a sample: outliers do not pull that away. `center` has whole
-  // vectors' room.
+  // Approximates each feature's median, so that outliers do not move the centre. It takes medians
+  // of three, three times over, from a sample of 27 rows. `center` must have room for whole
+  // vectors.
   static void find_center(const Problem<T>& p, const Segment& s, T* center) {
     constexpr int64_t kSample = 27;
     const int64_t sample = min(kSample, s.candidates);
@@ -61,7 +63,7 @@ class Quantizer {
     if (!p.euclidean) absolute_ += 2 * sum_error * float(sum_across(p.span.dot(center, center))[0]);
   }
 
-  // Writes the row's integers to `out`, rounded up to whole vectors with zeros.
+  // Writes the row's integers to `out`, padded with zeros to whole vectors.
   FG_INLINE Quantized operator()(const T* row, int16_t* out) const {
     const Span<T>& span = p_.span;
     const auto square = [](V x, V mean, V sum) FG_LAMBDA { return fma(x - mean, x - mean, sum); };
@@ -94,7 +96,7 @@ class Quantizer {
   const Problem<T>& p_;
   const T* center_;
   float length_, relative_, absolute_;
-  float smallest_;  // a shorter point counts as this long, since its squares may have vanished
+  float smallest_;  // the least squared length assumed, because squares may underflow
 };
 
 }  // namespace fg::FG_ISA

@@ -1,9 +1,9 @@
-// What the CPU's searches share. Inside them lower is always better: the cost is the squared
-// distance, or minus the dot product.
+// What the CPU's three searches share. They all minimise a cost, which is the squared distance or
+// the negated dot product.
 //
-// Each search holds a group of queries side by side, one in each lane of a vector, and adds a
-// pair's terms in one order: feature by feature within a run of kRunFeatures, and then run by run.
-// So a pair has the same bits whichever search scores it.
+// Each search holds a group of queries, one in each lane of a vector. All add a pair's terms in the
+// same order: feature by feature within a run of kRunFeatures, and then run by run. So a pair's
+// score has the same bits whichever search computes it.
 #pragma once
 #include "../common/cpu_parallel.h"
 #include "cpu_columns.h"
@@ -12,7 +12,7 @@ namespace fg::FG_ISA {
 
 constexpr int64_t kRunFeatures = 64;
 
-// The register tile of a matrix product: rows that are broadcast, times vectors.
+// The register tile of a matrix product is kRows broadcast values by kVectors vectors.
 constexpr int kRows = kBytes == 64 ? 6 : kRegisters == 32 ? 4 : 5;
 constexpr int kVectors = kRegisters / 8;
 
@@ -50,8 +50,8 @@ struct Problem : TopkArgs {
   }
 };
 
-// Cuts each of n segments into pieces(s) tasks, and runs body(state, s, piece) with a State for
-// each thread.
+// Cuts each of n segments into pieces(s) tasks, and runs body(state, s, piece) for them in
+// parallel. Each thread has a State of its own.
 template <class State, class Count, class F>
 void for_pieces(int64_t n, Count pieces, F body) {
   const Buffer<int64_t> starts(n + 1);
@@ -67,8 +67,8 @@ void for_pieces(int64_t n, Count pieces, F body) {
   });
 }
 
-// Runs body(state, a, b) for each pair of blocks a != b, in one of its two orders. Blocks meet as
-// in a round-robin tournament, so that no two threads hold the same one.
+// Runs body(state, a, b) once for each unordered pair of different blocks. Pairs are scheduled as
+// in a round-robin tournament, so that no two threads work on the same block at once.
 template <class State, class F>
 void for_pairs_of_blocks(int64_t blocks, F body) {
   const int64_t ring = round_up(blocks, 2) - 1;
@@ -82,16 +82,19 @@ void for_pairs_of_blocks(int64_t blocks, F body) {
         });
 }
 
-// Using each product for both of its ends takes the lists of all queries at once.
+// A graph that searches itself can use a symmetric search, which computes each pair's product once
+// and gives it to both points. That needs all queries' lists at once, and is used only if they fit
+// in this many bytes.
 constexpr int64_t kMostListBytes = 256 << 20;
 
-// With `force_halves`, every graph that searches itself uses each product for both of its ends.
+// With `force_symmetric`, every graph that searches itself uses the symmetric search.
 template <class T>
-void search_by_product(const Problem<T>&, const Segment*, int64_t count, bool force_halves);
-// Sets left[i] for each query i whose candidates the filter cannot tell apart, and skips it.
+void search_by_product(const Problem<T>&, const Segment*, int64_t count, bool force_symmetric);
+// Sets unsettled[i] for each query i whose candidates the filter cannot tell apart, and writes no
+// result for it.
 template <class T>
-void search_by_filter(const Problem<T>&, const Segment*, int64_t count, bool force_halves,
-                      bool* left);
+void search_by_filter(const Problem<T>&, const Segment*, int64_t count, bool force_symmetric,
+                      bool* unsettled);
 // For rows of at most kRunFeatures.
 template <class T>
 void search_by_tree(const Problem<T>&, const Segment*, int64_t count);

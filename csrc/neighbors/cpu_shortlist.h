@@ -5,14 +5,14 @@
 
 namespace fg::FG_ISA {
 
-// A bound with at least k of the n values at or under it, and few more; kLargest if there is none.
-// Overwrites the vector's room after the values.
+// Returns a bound that at least k of the n values are at or under, and not many more than k. It is
+// kLargest if fewer than k are finite. One vector after the values is overwritten.
 template <class T>
 T kth_bound(T* values, int64_t n, int64_t k) {
   constexpr int W = kLanes<T>;
   using V = Vec<T>;
   store(values + n, splat(kInfinity<T>));
-  if (n <= 2 * W) {  // exactly, by counting under each value
+  if (n <= 2 * W) {  // the exact k-th value, by counting how many are at or under each
     const V a = load(values), b = n > W ? load(values + W) : splat(kInfinity<T>);
     Vec<Int<T>> under_a{}, under_b{};
     for (int64_t j = 0; j < n; ++j) {
@@ -46,10 +46,10 @@ T kth_bound(T* values, int64_t n, int64_t k) {
 }
 
 struct Shortlist {
-  float threshold;  // on a lower bound; NaN once the list is closed
+  float threshold;  // the highest lower bound that passes; NaN once the list takes no more
   float margin;     // twice the query's slack
-  int64_t count, thinned;
-  float *low, *high;
+  int64_t count, count_when_pruned;
+  float *low, *high;  // each entry's lower and upper bound
   int32_t* id;
 
   bool closed() const { return threshold != threshold; }
@@ -61,7 +61,8 @@ struct Shortlist {
           __builtin_prefetch(id + at, 1, 2);
   }
 
-  void thin(int64_t k) {
+  // Tightens the threshold to the k-th upper bound, and drops the entries that no longer pass.
+  void prune(int64_t k) {
     store(low + count, splat(kInfinity<float>));
     tighten(kth_bound(high, count, k));
     int64_t kept = 0;
@@ -73,7 +74,7 @@ struct Shortlist {
           compress(id + kept, ids, mask);
       kept += count_lanes(mask);
     }
-    thinned = count = kept;
+    count_when_pruned = count = kept;
   }
 };
 
@@ -83,10 +84,10 @@ struct Graph : Segment {
   const Packed* packed;
   int64_t offset, padded;
   const T* center;
-  bool* left;  // for each query of the call: whether it is left to the exact product
+  bool* unsettled;  // for each query of the call: whether the product search must take it
 };
 
-// A run of one graph's queries, quantised, each with its shortlist.
+// Consecutive queries of one graph, quantised, each with its shortlist.
 template <class T>
 class Queries {
  public:
@@ -125,9 +126,10 @@ class Queries {
     if (n + 1 == full(k)) make_room(q);
   }
 
-  // Tightens the threshold if enough has been added to repay it.
+  // Prunes the list, if enough has been added since the last time to make that worthwhile.
   FG_INLINE void refresh(int64_t q) {
-    if (lists[q].count >= lists[q].thinned + k / 2 + 4 && !lists[q].closed()) lists[q].thin(k);
+    if (lists[q].count >= lists[q].count_when_pruned + k / 2 + 4 && !lists[q].closed())
+      lists[q].prune(k);
   }
 
   // Scores the listed candidates by the direct formula, and writes the results.
@@ -139,8 +141,8 @@ class Queries {
       const Shortlist* own[W];
       int64_t rows[W], n = 0;
       for (; q < end && n < W; ++q) {
-        if (g_->left[first + q]) continue;
-        if (lists[q].count > k + k / 4 + 2 && !lists[q].closed()) lists[q].thin(k);
+        if (g_->unsettled[first + q]) continue;
+        if (lists[q].count > k + k / 4 + 2 && !lists[q].closed()) lists[q].prune(k);
         if (p_->rescored) p_->rescored[first + q] = lists[q].count;
         own[n] = lists + q, rows[n++] = first + q;
       }
@@ -163,7 +165,8 @@ class Queries {
     return true;
   }
 
-  // All products of a zero query tie, so the indices alone decide. One candidate may be the query.
+  // All products of a zero query are 0, so the lowest indices win. This lists k + 1 of them,
+  // because one may be the query itself.
   void list_first_candidates(Shortlist& list) const {
     for (int64_t j = 0; j < g_->candidates && list.count <= k; ++j)
       if (g_->packed->low[g_->offset + j] < kInfinity<float>) list.id[list.count++] = g_->first + j;
@@ -172,9 +175,9 @@ class Queries {
 
   __attribute__((noinline)) void make_room(int64_t q) {
     Shortlist& list = lists[q];
-    list.thin(k);
+    list.prune(k);
     if (list.count <= 3 * k + 24 && !list.closed()) return;
-    g_->left[first + q] = true;  // the bounds cannot tell these candidates apart
+    g_->unsettled[first + q] = true;  // the bounds cannot tell these candidates apart
     list.threshold = kNaN<float>, list.count = 0;
   }
 
@@ -183,11 +186,12 @@ class Queries {
   void rescore(Best<T>& best, const Vec<T>* columns, const Shortlist* const* own, int n) const {
     constexpr int W = kLanes<T>;
     const int64_t width = p_->width;
-    const bool far = g_->candidates * width * sizeof(T) > 512 << 10;  // past the second-level cache
+    const bool uncached =
+        g_->candidates * width * sizeof(T) > 512 << 10;  // larger than the L2 cache
     Vec<Int<T>> counts{};
     for (int l = 0; l < n; ++l) counts[l] = own[l]->count;
     const Int<T> longest = max_across(counts)[0];
-    // Lanes whose lists have ended score the graph's first candidate, for nothing.
+    // Lanes whose lists have ended score the graph's first candidate, and that result is discarded.
     const int32_t* listed[W];
     for (int l = 0; l < W; ++l) listed[l] = own[l < n ? l : 0]->id;
     for (int l = 0; l < n; ++l)
@@ -200,7 +204,7 @@ class Queries {
         ids[l] = listed[l][place];
         rows[l] = p_->base_row(ids[l]);
       }
-      for (int l = 0; l < W && far && place + 1 < longest; ++l)
+      for (int l = 0; l < W && uncached && place + 1 < longest; ++l)
         for (int64_t f = 0; f < min(width, kRunFeatures); f += 64 / sizeof(T))
           __builtin_prefetch(p_->base_row(listed[l][place + 1]) + f);
       Vec<T> cost{};

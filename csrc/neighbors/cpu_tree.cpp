@@ -13,10 +13,11 @@ struct Points {
   const T* row(int64_t j) const { return rows + j * width; }
 };
 
-// A point's coordinate in the high half, as an integer that sorts like it, and its row in the low.
+// The high half is a point's coordinate, as an integer that sorts like it. The low half is its row.
 using Key = uint64_t;
 
-// Moves the `nth` lowest keys, which all differ, to the front. No branch depends on the data.
+// Quickselect: moves the `nth` lowest keys to the front. All keys must differ. The partition loop
+// has no branch that depends on the data.
 void select(Key* keys, int64_t n, int64_t nth) {
   for (uint64_t random = n; nth > 0 && nth < n;) {
     const auto pick = [&] {
@@ -45,8 +46,9 @@ struct Range {
   int64_t size;
 };
 
-// Splits along the widest side of a sample, after a power of two of leaves: then any sixteen
-// aligned leaves or nodes are a subtree. Returns the size of the first part.
+// Splits the range along the axis on which a sample of it is widest, and returns the size of the
+// first part. That is a power of two of leaves, so that any sixteen aligned leaves or nodes form a
+// subtree.
 template <class T>
 int64_t split(const Points<T>& p, Range r) {
   int64_t axis = 0;
@@ -82,7 +84,8 @@ void order(const Points<T>& p, Range r) {
   order(p, {r.keys + first, r.size - first});
 }
 
-// Splits the largest ranges a level at a time, until there are enough to share out whole.
+// Splits ranges one level at a time, in parallel. A range of at most `whole` points is finished by
+// one thread.
 template <class T>
 void order_all(const Points<T>& p, const Range* ranges, int64_t count, int64_t whole) {
   const Buffer<Range> next(2 * count);
@@ -108,8 +111,8 @@ void plan(Tree<T>& tree, int64_t points, int64_t width) {
   } while (++tree.levels, nodes > 1);
 }
 
-// Sets box `child` of a level around n things, whose lows and highs are `stride` apart by
-// dimension.
+// Makes box `child` of a level enclose n points or boxes. Their lows and highs in consecutive
+// dimensions are `stride` apart.
 template <class T>
 void enclose(const Tree<T>& tree, int level, int64_t child, int64_t n, const T* lows,
              const T* highs, int64_t stride, const Int<T>* ids) {

@@ -1,4 +1,5 @@
-// Points in the order of a k-d tree, and a hierarchy of boxes over that order, sixteen to a node.
+// Points in the order of a k-d tree, with a hierarchy of bounding boxes over them. A leaf has
+// sixteen points, and a node has sixteen boxes.
 //
 // A box's distance is the direct formula applied to its nearest point. Rounding is monotone, so it
 // never exceeds the computed distance of a point inside, and skipping the box is exact.
@@ -8,7 +9,7 @@
 namespace fg::FG_ISA {
 
 constexpr int64_t kLeaf = 16, kFan = 16;
-constexpr int kMostLevels = 7;  // 16 x 16⁷ points are past the size limit
+constexpr int kMostLevels = 7;  // 16 x 16⁷ points are more than the size limit
 
 // One graph's tree. Level 0 has a box for each leaf. An empty box has its low above its high.
 template <class T>
@@ -19,7 +20,7 @@ struct Tree {
   T* points;    // [leaf][dimension][kLeaf]; NaN for padding, and for a point that is not finite
   Int<T>* ids;  // [leaf][kLeaf]
   T* boxes;     // [node][dimension][low, high][kFan]
-  Int<T>* lowest_ids;  // [node][kFan]: settles ties without opening the box
+  Int<T>* lowest_ids;  // [node][kFan]: the lowest index in each box, for deciding ties
 
   int64_t nodes() const { return level_start[levels]; }
   T* leaf(int64_t index, int64_t d) const { return points + (index * width + d) * kLeaf; }

@@ -1,4 +1,5 @@
-// Rows of length one. Dividing by the largest entry first keeps the squares in range.
+// Scales rows to length one. Dividing by the largest entry first keeps the squares from overflowing
+// or underflowing.
 #include "../common/cpu_parallel.h"
 
 namespace fg::FG_ISA {
@@ -7,7 +8,8 @@ namespace {
 template <class T>
 void unit_rows(const UnitRowsArgs& a) {
   using V = Vec<T>;
-  constexpr int64_t kGroup = 16;  // rows, a phase at a time: one row alone is a long chain
+  // Each step runs on this many rows before the next, because one row's steps cannot overlap.
+  constexpr int64_t kGroup = 16;
   const int64_t block = round_up(ceil_div(1 << 14, a.width), kGroup);
   parallel_for(ceil_div(a.rows, block), [&](int64_t task) {
     const int64_t width = a.width, end = min(a.rows, (task + 1) * block);

@@ -1,8 +1,9 @@
-// The search for many points in few dimensions. A group of queries that lie close together walks
-// the tree of cpu_tree.h as one, and opens a box if any of them may find a winner in it.
+// The tree search, for many points in few dimensions. A group of queries that lie close together
+// walks the tree of cpu_tree.h together, and opens a box if it may hold a winner for any of them.
 //
-// A query's home is the leaf that it reaches by always taking the best box. Homes give the queries
-// their order, and are scanned first, so that every query has a good bound when the walk begins.
+// A query's home leaf is the one that it reaches by always taking the best box. Queries are sorted
+// by their home leaves to form the groups. Those leaves are scanned first, so that every query has
+// a good bound when the walk begins.
 #include "cpu_best.h"
 #include "cpu_tree.h"
 
@@ -65,7 +66,8 @@ int64_t home_of(const Tree<T>& tree, const T* query) {
   return index;
 }
 
-// Lane l is the lowest lane of v[l], for a square of vectors. Overwrites them.
+// Takes as many vectors as there are lanes, and returns the minimum of v[l] in lane l. Overwrites
+// `v`.
 template <class V, int D = kLanes<Lane<V>> / 2>
 FG_INLINE V lowest_of_each(V* v) {
   FG_UNROLL
@@ -114,7 +116,8 @@ struct Walk {
           [&](int n, int64_t d, int side)
               FG_LAMBDA { return splat(tree.box(node, d)[side + first + n]); },
           costs + first);
-    // Each box's lowest cost among the queries that it may serve, and then its rank by that.
+    // Finds each box's lowest cost among the queries for which it may hold a winner, and then ranks
+    // the boxes by that.
     T lowest[kFan];
     int count = 0;
     for (int first = 0; first < kFan; first += W) {
@@ -157,7 +160,7 @@ struct Walk {
   }
 };
 
-// Lists the rows of a segment's queries by their homes.
+// Lists the rows of a segment's queries in the order of their home leaves, by a counting sort.
 template <class T>
 void sort_by_home(const Segment& s, const Tree<T>& tree, const int32_t* home, int32_t* order) {
   const Buffer<int32_t> next(tree.leaves + 1);
@@ -173,7 +176,8 @@ void search(const Problem<T>& p, const Segment* segments, int64_t count) {
   const Forest<T> trees(as<T>(p.base), p.width, segments, count, p.interrupt);
   const auto blocks = [&](int64_t n) { return ceil_div(segments[n].queries, kBlock); };
 
-  // Points that search themselves are at home in their own leaves, and in order there.
+  // In a set that searches itself, each query's home leaf is the one that holds it, so the tree's
+  // order serves as it is.
   const Buffer<int32_t> home(p.queries), order(p.queries);
   for_pieces<Tasks>(
       count, [&](int64_t n) { return p.searches_itself(segments[n]) ? 0 : blocks(n); },

@@ -1,5 +1,6 @@
-// Top-k's entry. Up to four dimensions, boxes rule out nearly all pairs (cuda_tree.cu). Above that,
-// tensor cores do (cuda_tiles.cu). Either way, every pair that is left gets the direct formula.
+// Top-k's entry point on CUDA. In up to four dimensions, bounding boxes rule out nearly all pairs
+// (cuda_tree.cu). Above that, tensor cores do (cuda_tiles.cu). Either way, every pair that is left
+// is scored by the direct formula.
 #include "search.cuh"
 
 namespace fg::cuda {
@@ -26,15 +27,17 @@ __global__ void __launch_bounds__(kThreads) widen_kernel(const WidenArgs a) {
 
 struct SampleArgs {
   const float* points;
-  float* out;
+  float* out;  // [2, width]
+  DataFlags* flags;
   int rows, width;
 };
 
-// A warp sorts 32 values of one feature, one from each 32nd of the rows.
+// A warp finds one feature's median and spread. It sorts 32 values, one from each 32nd of the rows.
 __global__ void __launch_bounds__(kThreads) sample_kernel(const SampleArgs a) {
   const int64_t feature = warp_index(), lane = lane_index();
   if (feature >= a.width) return;
-  // Jittered, so that equal graphs in a batch do not all give their first point.
+  // The offsets vary, so that a batch of equal graphs is not sampled only at each graph's first
+  // point.
   const int64_t row = (lane * a.rows + lane * 0x9e3779b9 % max(a.rows, 1)) / kWarp;
   const float x = load_or(kInfinity, a.points, row * a.width + feature, a.rows > 0);
   const Key key = sort_keys(is_finite(x) ? make_key(x, 0) : kNoKey);
@@ -44,7 +47,7 @@ __global__ void __launch_bounds__(kThreads) sample_kernel(const SampleArgs a) {
   const float low = __shfl_sync(kAllLanes, value, count / 16);
   const float high = __shfl_sync(kAllLanes, value, max(count - 1 - count / 16, 0));
   if (lane > 0) return;
-  if (feature == 0) a.out[2 * a.width] = 0;
+  if (feature == 0) *a.flags = {};
   a.out[feature] = median;
   a.out[a.width + feature] = fminf(high - low, kLargest);
 }
@@ -66,10 +69,11 @@ const float4* widened(const void* points, Dtype dtype, int64_t rows, int width,
 
 Sample sample_features(const Search& s, const Context& context) {
   const int width = s.quads * 4;
-  const SampleArgs args{reinterpret_cast<const float*>(s.base),
-                        context.scratch<float>(2 * int64_t(width) + 1), s.candidates, width};
+  float* out = context.scratch<float>(2 * int64_t(width) + sizeof(DataFlags) / sizeof(float));
+  DataFlags* flags = reinterpret_cast<DataFlags*>(out + 2 * int64_t(width));
+  const SampleArgs args{reinterpret_cast<const float*>(s.base), out, flags, s.candidates, width};
   context.launch(sample_kernel, ceil_div(width, kWarps), args);
-  return {reinterpret_cast<const float4*>(args.out), args.out + 2 * int64_t(width)};
+  return {reinterpret_cast<const float4*>(out), flags};
 }
 
 void run(const TopkArgs& a, const Context& context) {
@@ -90,8 +94,8 @@ void run(const TopkArgs& a, const Context& context) {
                       a.index,
                       static_cast<float*>(a.score),
                       a.rescored};
-  if (search.quads == 1) return search_tree(search, width, a.longest, context);
-  search_tiles(search, a.metric, context);
+  if (search.quads == 1) return search_tree(search, a.metric, width, a.longest, context);
+  search_tiles(search, a.metric, a.longest, context);
 }
 
 }  // namespace fg::cuda

@@ -1,9 +1,9 @@
-// Farthest point sampling. A block owns a cloud, cut into leaves of 32 points. Each leaf has a
-// bounding box over the first four features, and knows its farthest point. A new sample can change
-// only the leaves whose box is nearer to it than that, so large clouds are first sorted along a
-// curve.
+// Farthest point sampling. A block owns a cloud, which is cut into leaves of 32 points. Each leaf
+// stores a bounding box over the first four features, its farthest point, and that point's distance
+// from the samples so far. A new sample can change a leaf only if it is nearer to the box than that
+// distance. Large clouds are first sorted along a Morton curve, which makes the boxes small.
 //
-// A leaf always belongs to the same lane, and a point too. So the one barrier of a step is where
+// Each leaf and each point always belongs to the same lane. So a step needs only one barrier, where
 // the warps compare their farthest points.
 #include "search.cuh"
 
@@ -19,12 +19,13 @@ struct SamplingArgs {
   FarthestArgs given;
   Search search;
   const int64_t* order;  // of the points, or null for the order given
-  Leaf* leaves;          // a cloud's start at its first point / 32 + its number
+  Leaf* leaves;          // cloud c's leaves start at first_point[c] / 32 + c
   float4* heads;         // [points], in that order: the first four features
   float* distance;       // [points], in that order
 };
 
-// Twice, so that a warp may write the next step's key while another still reads this one's.
+// Double-buffered, so that a warp may write the next step's key while another still reads this
+// step's.
 using WarpKeys = Key[2][kWarps];
 
 __global__ void __launch_bounds__(kThreads) farthest_kernel(const SamplingArgs a) {
@@ -103,7 +104,7 @@ __global__ void __launch_bounds__(kThreads) farthest_kernel(const SamplingArgs a
 
 void run(const FarthestArgs& a, const Context& context) {
   const int width = row_width(a.width);
-  Search s{};  // the clouds stand for the queries, and give the curve its ranges
+  Search s{};  // one query for each cloud, so that `curve_order` sorts within the clouds
   s.base = widened(a.x, a.dtype, a.points, width, context);
   s.queries = int(a.clouds), s.candidates = narrow(a.points, "points");
   s.quads = int(ceil_div(width, 4)), s.euclidean = true;

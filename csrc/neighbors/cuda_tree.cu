@@ -3,8 +3,11 @@
 // score a node's 32 children at once, and it descends into the best child first.
 //
 // A box is scored by the direct formula at its best point, with the lowest index inside it. Each
-// rounded operation is monotonic, so no point in the box has a lower key: no margin is needed, and
-// even a crowd of equal points is ruled out.
+// rounded operation is monotonic, so no point in the box has a lower key. No margin is needed, and
+// even a large group of equal points is ruled out.
+//
+// For a product, the best point is a corner. Corners lie off the unit sphere, which makes that a
+// loose bound on a cosine. So a cosine is also bounded by the distance: q·c <= 1 - |q - c|² / 2.
 #include "search.cuh"
 #include "sort.cuh"
 
@@ -12,15 +15,18 @@ namespace fg::cuda {
 namespace {
 
 constexpr int kFanBits = 5, kMaxLevels = 6;  // 32^(6 + 1) > 2^31
-// In graphs up to this size, opening every box costs about what the launches of a sort do.
+// Graphs up to this size are not sorted. Opening all of their boxes costs about as much as the
+// launches of a sort.
 constexpr int kMostUnsorted = 2048;
-constexpr unsigned kNobody = ~0u;
+constexpr unsigned kNoRow = ~0u;
+// One, plus twice the rounding of the rows' lengths, their product and their distance.
+constexpr float kGreatestCosine = 1 + 0x1p-18f;
 
 struct Tree {
   int size;              // points
   const int64_t* order;  // [size], or null for the order given
   float4* points;        // [size], sorted
-  unsigned* ids;         // [size]: each one's row, or kNobody if it is not finite
+  unsigned* ids;         // [size]: each one's row, or kNoRow if it is not finite
   float4 *low, *high;    // boxes: all of level 0, then all of level 1, ...
   unsigned* least;       // each box's lowest id
 
@@ -36,8 +42,9 @@ struct CurveArgs {
   int width, bits;  // per axis
 };
 
-// A point's key is the number of range bounds before it, then its cell's place on the curve.
-// Cells are cubes, and cover eight times the sample's spread; points outside go to the nearest.
+// A point's sort key is the number of ranges that begin or end at or before it, which identifies
+// its graph, and then its cell's position on the curve. Cells are cubes, and together cover eight
+// times the sample's spread. Points outside go to the nearest cell.
 __global__ void __launch_bounds__(kThreads) curve_kernel(const CurveArgs a) {
   const Search& s = a.search;
   const int64_t row = thread_index();
@@ -68,13 +75,13 @@ struct LevelArgs {
   int level, offset;  // of the level's first box
 };
 
-// A warp makes one box. At level 0 it also puts that box's points in order.
+// A warp computes one box. At level 0 it also copies that box's points into sorted order.
 __global__ void __launch_bounds__(kThreads) level_kernel(const LevelArgs a) {
   const Tree& tree = a.tree;
   const int64_t box = warp_index(), child = thread_index();
   if (box >= tree.boxes(a.level)) return;
   Box around;
-  unsigned least = kNobody;
+  unsigned least = kNoRow;
   if (a.level == 0 && child < tree.size) {
     const int64_t row = tree.order ? tree.order[child] : child;
     const float4 point = __ldg(a.base + row);
@@ -96,18 +103,26 @@ struct DescendArgs {
   Search search;
   Tree tree;
   int top, top_offset;
+  bool cosine;
 };
 
 // For each level on the path, the keys of the children that are still to be visited.
 using Pending = Key[kMaxLevels][kThreads];
 
-FG_DEVICE Key box_key(const Search& s, const Tree& tree, float4 q, int box) {
-  const float4 low = __ldg(tree.low + box), high = __ldg(tree.high + box);
-  const unsigned least = __ldg(tree.least + box);
+// No point in the box has a lower key.
+FG_DEVICE Key box_key(const DescendArgs& a, float4 q, int box) {
+  const Search& s = a.search;
+  const float4 low = __ldg(a.tree.low + box), high = __ldg(a.tree.high + box);
+  const unsigned least = __ldg(a.tree.least + box);
   const float4 corner{q.x > 0 ? high.x : low.x, q.y > 0 ? high.y : low.y, q.z > 0 ? high.z : low.z,
                       q.w > 0 ? high.w : low.w};
-  const float4 best = s.euclidean ? lower(higher(q, low), high) : corner;
-  return least == kNobody ? kNoKey : s.key(s.add_terms(0, q, best), least);
+  const float4 nearest = lower(higher(q, low), high);
+  float score = s.add_terms(0, q, s.euclidean ? nearest : corner);
+  if (a.cosine) {
+    const float4 d{q.x - nearest.x, q.y - nearest.y, q.z - nearest.z, q.w - nearest.w};
+    score = fminf(score, kGreatestCosine - s.add_terms(0, d, d) / 2);
+  }
+  return least == kNoRow ? kNoKey : s.key(score, least);
 }
 
 __global__ void __launch_bounds__(kThreads) descend_kernel(const DescendArgs a) {
@@ -129,7 +144,7 @@ __global__ void __launch_bounds__(kThreads) descend_kernel(const DescendArgs a) 
     if (entered) {
       const int child = node * kWarp + lane, shift = kFanBits * (level + 1);
       const bool in_range = child >= begin >> shift && child <= (end - 1) >> shift;
-      mine = in_range ? box_key(s, tree, q, offset + child) : kNoKey;
+      mine = in_range ? box_key(a, q, offset + child) : kNoKey;
     }
     entered = false;
     const Key next = lowest_key(mine);
@@ -155,7 +170,7 @@ __global__ void __launch_bounds__(kThreads) descend_kernel(const DescendArgs a) 
     }
     best.offer(key);
   }
-  s.publish(best, row, is_finite(q));
+  s.write_result(best, row, is_finite(q));
 }
 
 }  // namespace
@@ -169,7 +184,8 @@ const int64_t* curve_order(const Search& s, int width, const Context& context) {
   return stable_order(args.keys, s.candidates, context);
 }
 
-void search_tree(const Search& s, int width, int64_t longest, const Context& context) {
+void search_tree(const Search& s, Metric metric, int width, int64_t longest,
+                 const Context& context) {
   Tree tree{s.candidates, longest <= kMostUnsorted ? nullptr : curve_order(s, width, context)};
   int top = 0, top_offset = 0;
   while (tree.boxes(top) > kWarp) top_offset += tree.boxes(top++);
@@ -181,8 +197,8 @@ void search_tree(const Search& s, int width, int64_t longest, const Context& con
   for (int level = 0, offset = 0; level <= top; offset += tree.boxes(level++))
     context.launch(level_kernel, ceil_div(tree.boxes(level), kWarps),
                    LevelArgs{tree, s.base, level, offset});
-  context.launch(descend_kernel, ceil_div(s.queries, kWarps), DescendArgs{s, tree, top, top_offset},
-                 sizeof(Pending));
+  context.launch(descend_kernel, ceil_div(s.queries, kWarps),
+                 DescendArgs{s, tree, top, top_offset, metric == Metric::Cosine}, sizeof(Pending));
 }
 
 }  // namespace fg::cuda

@@ -1,4 +1,4 @@
-// Rows of length one, and their gradient. Eight lanes own a row.
+// Scales rows to length one, and computes the gradient of that. Eight lanes work on a row.
 #include "../common/pack.cuh"
 
 namespace fg::cuda {
@@ -13,7 +13,7 @@ FG_DEVICE void for_own_elements(const Args& a, Body body) {
   for (int64_t f = threadIdx.x % kRowLanes; f < width; f += kRowLanes) body(row * width + f);
 }
 
-// Dividing by the largest entry first keeps the squares in range.
+// Dividing by the largest entry first keeps the squares from overflowing or underflowing.
 __global__ void __launch_bounds__(kThreads) unit_kernel(const UnitRowsArgs a) {
   const float* x = static_cast<const float*>(a.x);
   float largest = 0;

@@ -1,4 +1,5 @@
-// The search as its two methods see it: points in fp32, with zeros up to a multiple of four.
+// What the tree search and the tiled search share. Both read points in fp32, padded with zeros to
+// whole quads. A quad is four features, in a float4.
 #pragma once
 #include "select.cuh"
 
@@ -31,8 +32,8 @@ struct Search {
     return {lists + row * k, k, make_key(limit, 0)};
   }
 
-  FG_DEVICE void publish(const Best& best, int64_t row, bool finite_query) const {
-    best.publish(index + row * k, score + row * k, euclidean, finite_query);
+  FG_DEVICE void write_result(const Best& best, int64_t row, bool finite_query) const {
+    best.write_result(index + row * k, score + row * k, euclidean, finite_query);
   }
 };
 
@@ -51,12 +52,12 @@ FG_DEVICE float4 from_lane(float4 p, int apart) {
           __shfl_xor_sync(kAllLanes, p.z, apart), __shfl_xor_sync(kAllLanes, p.w, apart)};
 }
 
-// A bounding box, at first around nothing.
+// A bounding box, which starts out empty.
 struct Box {
   float4 low{kInfinity, kInfinity, kInfinity, kInfinity};
   float4 high{-kInfinity, -kInfinity, -kInfinity, -kInfinity};
 
-  // Becomes the box around those of the whole warp.
+  // Grows to enclose the boxes of all lanes of the warp.
   FG_DEVICE void join_lanes() {
     for (int apart = kWarp / 2; apart > 0; apart /= 2) {
       low = lower(low, from_lane(low, apart));
@@ -65,23 +66,31 @@ struct Box {
   }
 };
 
-// The rows as aligned quads of floats: themselves if they are that, and otherwise a copy.
+// The rows as aligned quads of floats. They are copied unless they have that form already.
 const float4* widened(const void* points, Dtype, int64_t rows, int width, const Context& context);
 
-// What a few candidates say of each feature. It steers the search and never changes its result.
+// What the filter finds out about the points. Each flag starts as 0, and any thread may set it.
+struct DataFlags {
+  int not_finite;     // some row has a NaN or an infinity
+  int hides_overlap;  // pairs without a feature in common cannot be recognised: see filter.cuh
+};
+
+// Statistics of 32 of the candidates. They affect the speed of a search, and never its result.
 struct Sample {
-  const float4*
-      median;  // [2, quads]: then the spread. Both are finite, and a few outliers move neither.
-  float* irregular;  // one zero, for the filter
+  // [2, quads]: each feature's median, and then its spread. Both are finite, and a few outliers
+  // change neither.
+  const float4* median;
+  DataFlags* flags;
 };
 Sample sample_features(const Search& search, const Context& context);
 
-// The candidates of one quad, range by range, each along a Morton curve.
+// The order of the candidates along a Morton curve, within each graph. For rows of one quad.
 const int64_t* curve_order(const Search& search, int width, const Context& context);
 
-// For one quad, in ranges of at most `longest` candidates.
-void search_tree(const Search& search, int width, int64_t longest, const Context& context);
-// For any width.
-void search_tiles(const Search& search, Metric metric, const Context& context);
+// For rows of one quad. No query has more than `longest` candidates.
+void search_tree(const Search& search, Metric metric, int width, int64_t longest,
+                 const Context& context);
+// The same for rows of any width.
+void search_tiles(const Search& search, Metric metric, int64_t longest, const Context& context);
 
 }  // namespace fg::cuda

@@ -1,7 +1,7 @@
 // A query's k best so far, kept sorted by one warp. The whole warp calls every function here.
 //
-// A (cost, index) pair is one 64-bit key whose order is the contract's. So the result is the same
-// in whatever order candidates come, however they are split, and on any card.
+// A (cost, index) pair is one 64-bit key, which sorts by cost and then by index. So the result is
+// the same in whatever order candidates come, however they are split, and on any card.
 #pragma once
 #include "../common/pack.cuh"
 
@@ -10,15 +10,20 @@ namespace fg::cuda {
 using Key = unsigned long long;
 constexpr Key kNoKey = ~Key(0);
 
-// The cost is a squared distance or a negated dot product, and not NaN.
-FG_DEVICE Key make_key(float cost, unsigned index) {
-  const unsigned bits = __float_as_uint(cost + 0.0f);  // -0 ties with 0
-  return Key(bits >> 31 ? ~bits : bits | 0x80000000) << 32 | index;
+// Maps floats other than NaN to integers in the same order. -0 and 0 map to the same one.
+FG_DEVICE unsigned ordered_bits(float x) {
+  const unsigned bits = __float_as_uint(x + 0.0f);
+  return bits >> 31 ? ~bits : bits | 0x80000000;
+}
+FG_DEVICE float from_ordered_bits(unsigned bits) {
+  return __uint_as_float(bits >> 31 ? bits & 0x7fffffff : ~bits);
 }
 
+// The cost is a squared distance or a negated dot product, and not NaN.
+FG_DEVICE Key make_key(float cost, unsigned index) { return Key(ordered_bits(cost)) << 32 | index; }
+
 FG_DEVICE float cost_of(Key key) {
-  const unsigned bits = unsigned(key >> 32);
-  return key == kNoKey ? kInfinity : __uint_as_float(bits >> 31 ? bits & 0x7fffffff : ~bits);
+  return key == kNoKey ? kInfinity : from_ordered_bits(unsigned(key >> 32));
 }
 
 FG_DEVICE Key lowest_key(Key key) {
@@ -54,8 +59,9 @@ FG_DEVICE void merge_keys(Key& low, Key& high, bool both) {
   }
 }
 
-// The best 32 are in registers, and any others in `list` [k]. Lane l alone touches the places
-// l, l + 32, ..., so the list needs no barrier.
+// The best 32 keys are in registers, one in each lane's `head`, and any others in `list` [k]. Only
+// lane l touches the elements l, l + 32, ..., so the list needs no barrier. `suspend` saves the
+// registers to the list, and `resume` loads them.
 struct Best {
   Key* list;
   int k;
@@ -109,7 +115,8 @@ struct Best {
   }
 
   // Writes the query's rows of the result. `index` may be the list's own memory.
-  FG_DEVICE void publish(int64_t* index, float* score, bool euclidean, bool finite_query) const {
+  FG_DEVICE void write_result(int64_t* index, float* score, bool euclidean,
+                              bool finite_query) const {
     for (int at = lane_index(); at < k; at += kWarp) {
       const Key key = at < kWarp ? head : list[at];
       const float cost = finite_query ? cost_of(key) : __builtin_nanf("");

@@ -1,40 +1,43 @@
-// The parts of the tiled search's kernel: its plan, the stream of tiles, and a query's state.
+// The tiled search's arguments, and the pipeline that brings tiles of candidates to a block.
 #pragma once
 #include "filter.cuh"
 
 namespace fg::cuda {
 
-constexpr int kWarpQueries = 16;       // the rows of one mma
-constexpr int kLaneCandidates = 16;    // of a tile, for each of a lane's two queries
-constexpr int kStages = 4;             // copies run three stages ahead, about L2's latency
-constexpr int kQueue = kWarp + kTile;  // under a warp's worth waiting, and a whole tile more
+// A warp's queries fill the rows of two mma instructions. Both use the same candidates, which
+// halves the reads from shared memory.
+constexpr int kWarpQueries = 32, kBlockQueries = kWarps * kWarpQueries;
+constexpr int kStages = 4;  // copies run three stages ahead, which covers about L2's latency
 
+// An entry of a shortlist: a candidate that has passed the filter. Entries sort by their lower
+// bound.
+FG_DEVICE Key make_entry(float gain, int candidate) { return make_key(-gain, candidate); }
+
+// A launch has `groups` x `splits` blocks. A block filters one group of kBlockQueries queries
+// against one share of their candidates.
 struct TileArgs {
   Search search;
   Directions query, base;
-  Key* lists;              // [splits, queries, k]
-  const float* irregular;  // null, or 0 if pairs without a feature in common can be told
+  const DataFlags* flags;  // null for plain dot products
   float margin;
-  int slabs;
-  int per_warp, groups;     // queries in a warp, and blocks for all queries
-  int splits, least_tiles;  // blocks that share a group's candidates, and the least that one takes
+  int first_query, groups;  // of this launch
+  int splits, least_tiles;  // blocks that share a group's candidates, and the smallest share
+  int sample_stride;        // the first pass reads one tile in this many, or more of a short share
+  int room;                 // entries in a shortlist
+  Key* best;                // [splits, all queries, k]: the best of the pairs scored so far
+  Key* shortlists;          // [splits, groups, kBlockQueries, room]
+  int* counts;              // [splits, groups, kBlockQueries]: each shortlist's length
+  Key* promising;           // [groups, kBlockQueries, k]: scratch for the final kernel
 };
 
-// 42 KiB: an SM holds four blocks on an H100, as its registers do, and three on an A100.
-struct TileMemory {
-  uint4 slab[kStages][kTile * kSlabWords];
-  float4 terms[kStages][kTile / 2];  // of two candidates each
-  int queue[kWarps][kWarpQueries][kQueue];
-};
+// A block's tiles, in cyclic order. A set that searches itself starts at the block's own rows,
+// because in ordered data, such as a signal's windows, those are the closest.
+struct TileRange {
+  int first, count, start;  // the first row, the number of tiles, and the row to start at
 
-// A block's tiles, in a ring. A set that searches itself starts at the block's own rows: in ordered
-// data, such as a signal's windows, those are the closest, and rule out the rest.
-struct Ring {
-  int first, count, start;  // the first row, the number of tiles, the tile to start at
-
-  FG_DEVICE Ring(const TileArgs& a, int first_query, int split) {
+  FG_DEVICE TileRange(const TileArgs& a, int first_query, int split) {
     const Search& s = a.search;
-    const int last_query = min(first_query + kWarps * a.per_warp, s.queries) - 1;
+    const int last_query = min(first_query + kBlockQueries, s.queries) - 1;
     const int begin = __ldg(s.begin + first_query) & ~1;
     const int tiles = (__ldg(s.end + last_query) - begin + kTile - 1) / kTile;
     const int share = max((tiles + a.splits - 1) / a.splits, a.least_tiles);
@@ -42,90 +45,76 @@ struct Ring {
     first = begin + skipped * kTile;
     count = min(share, tiles - skipped);
     const int own = (first_query - first) / kTile;
-    start = s.among_itself() && own > 0 && own < count ? own : 0;
+    start = first + (s.among_itself() && own > 0 && own < count ? own * kTile : 0);
   }
 
-  FG_DEVICE int row(int step) const {
-    return first + (start + step - (start + step < count ? 0 : count)) * kTile;
+  // The first row of the tile that comes `stride` <= count tiles after the one at `row`.
+  FG_DEVICE int after(int row, int stride) const {
+    row += stride * kTile;
+    return row - first < count * kTile ? row : row - count * kTile;
   }
 };
 
-// Brings each slab of each tile into shared memory, kStages - 1 ahead of its use.
-struct Stream {
-  const TileArgs& a;
-  const Ring& ring;
-  TileMemory& memory;
-  int step = 0, slab = 0;   // the next to fetch
-  int stage = kStages - 1;  // the one in use
+// How the rows are cut: a stage of the pipeline holds kSlabs slabs of a tile. That is all of a row
+// unless kWide, which is above 64 features.
+template <int Slabs, bool Wide>
+struct Depth {
+  static constexpr int kSlabs = Slabs;
+  static constexpr bool kWide = Wide;
+};
 
-  FG_DEVICE Stream(const TileArgs& a, const Ring& ring, TileMemory& memory)
-      : a(a), ring(ring), memory(memory) {
+template <class Depth>
+struct Stage {
+  uint4 slabs[Depth::kSlabs][kTile * kSlabWords];
+  float4 terms[kTile / 2];  // s and h of two candidates each
+};
+
+// Copies every `stride`-th tile into shared memory, kStages - 1 stages before it is used. It needs
+// no test for the end, because the range is cyclic: the last few copies are simply never read.
+template <class Depth>
+struct Pipeline {
+  const Directions& base;
+  const float2* terms;
+  const TileRange& range;
+  const int stride;
+  Stage<Depth>* stages;
+  int row = range.start, slab = 0;  // the next to copy
+  unsigned current = kStages - 1;
+
+  FG_DEVICE void start() {
 #pragma unroll 1
-    for (int into = 0; into < kStages - 1; ++into) fetch(into);
+    for (int stage = 0; stage < kStages - 1; ++stage) copy_next(stages[stage]);
   }
 
-  FG_DEVICE void fetch(int into) {
-    if (step < ring.count) {
-      const int row = ring.row(step), thread = threadIdx.x;
-      const uint4* from = a.base.slabs + a.base.at(slab, row);
+  // Waits for the next stage, and reuses the one that the block has just read.
+  FG_DEVICE const Stage<Depth>& advance() {
+    wait_for_copies<kStages - 2>();
+    __syncthreads();
+    copy_next(stages[current]);
+    current = (current + 1) % kStages;
+    return stages[current];
+  }
+
+  FG_DEVICE void stop() const {
+    wait_for_copies<0>();
+    __syncthreads();
+  }
+
+  FG_DEVICE void copy_next(Stage<Depth>& into) {
+    const unsigned thread = threadIdx.x;
+#pragma unroll
+    for (int i = 0; i < Depth::kSlabs; ++i) {
+      const uint4* from = base.as_candidates + base.at(slab + i, row) + thread;
 #pragma unroll
       for (int word = 0; word < kTile * kSlabWords; word += kThreads)
-        copy_async(&memory.slab[into][word + thread], from + word + thread);
-      if (++slab == a.slabs) {
-        // Interleaved, so that the four lanes of a query read neighbouring banks.
-        if (thread < kTile / 2)
-          copy_async(&memory.terms[into][thread % 8 * 4 + thread / 8],
-                     a.base.terms + row + 2 * thread);
-        slab = 0, ++step;
-      }
+        copy_async(&into.slabs[i][word + thread], from + word);
     }
+    // Interleaved, so that the four lanes of a query read neighbouring banks.
+    if (thread < kTile / 2)
+      copy_async(&into.terms[thread % 8 * 4 + thread / 8], terms + row + 2 * thread);
     commit_copies();
-  }
-
-  // Moves the block to the next stage, and returns whether any thread voted.
-  FG_DEVICE bool advance(bool vote) {
-    wait_for_copies<kStages - 2>();
-    const bool any = __syncthreads_or(vote);
-    fetch(stage);
-    stage = (stage + 1) % kStages;
-    return any;
-  }
-};
-
-// One query, as each of the four lanes that hold its row of the mma sees it.
-struct Query {
-  int row, begin = 0, end = 0, waiting = 0;
-  int zeros_end = INT32_MAX;  // from this candidate on, a product of 0 cannot win
-  float s, bar = -kInfinity;
-
-  FG_DEVICE Query(const TileArgs& a, int first, int place) {
-    const bool exists = place < a.per_warp && first + place < a.search.queries;
-    row = exists ? first + place : 0;
-    const float2 terms = __ldg(a.query.terms + row);
-    s = terms.x;
-    if (!exists || terms.y == kInfinity) return;
-    begin = __ldg(a.search.begin + row), end = __ldg(a.search.end + row);
-  }
-
-  FG_DEVICE bool overlaps(int tile) const { return tile < end && tile + kTile > begin; }
-
-  // Bit i says whether the query may choose row first + i.
-  FG_DEVICE unsigned allowed(int first, bool skip_self) const {
-    const auto below = [&](int bound) {
-      return (1u << min(max(bound - first, 0), kLaneCandidates)) - 1;
-    };
-    return below(end) & ~below(begin) & ~(skip_self ? below(row + 1) ^ below(row) : 0);
-  }
-
-  FG_DEVICE void tighten(const TileArgs& a, Key worst) {
-    const float cost = cost_of(worst);
-    bar = cuda::bar(__ldg(a.query.terms + row).y, cost, a.search.euclidean);
-    if (cost != 0) return;
-    // Nothing beats a distance of 0, or a zero query's product, but a lower index.
-    if (a.search.euclidean || a.query.zero[row])
-      end = min(end, int(unsigned(worst)));
-    else if (a.irregular && __ldg(a.irregular) == 0)
-      zeros_end = int(unsigned(worst));
+    if (Depth::kWide && (slab += Depth::kSlabs) < base.slab_count) return;
+    slab = 0, row = range.after(row, stride);
   }
 };
 

@@ -20,7 +20,7 @@ FAULTS = {
     ),
     "a missing barrier": (
         "neighbors/tiles.cuh",
-        ("__syncthreads_or(vote)", "__any_sync(kAllLanes, vote)"),
+        ("__syncthreads();\n    copy_next", "__syncwarp();\n    copy_next"),
         "neighbors/cuda_tiles.cu",
         test_topk.test_graphs_of_very_different_sizes,
         "AssertionError",

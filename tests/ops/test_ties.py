@@ -88,14 +88,14 @@ def rescored(backend, query, base, k, metric):
         ("half zero", 64),
     ],
 )
-def test_a_gpu_filter_rules_out_most_cosines(backend, kind, width):
+def test_a_gpu_scores_few_more_than_k(backend, kind, width):
     if backend.name not in backends.GPU_BACKENDS:
         pytest.skip("the CPU gives ties to its exact product")
     x = KINDS[kind](4016, width)
     pairs = rescored(backend, x[:16], x[16:], 10, "cosine")
     print(f"{kind}: {pairs:.0f} of 4000 pairs")
-    # Crowded cosines lie hardly further apart than the direct formula's own rounding.
-    assert 10 <= pairs < (800 if kind == "one large feature" else 400)
+    # Cosines of nearly parallel rows differ by little more than the direct formula's rounding.
+    assert 10 <= pairs < {"gaussian": 13, "one large feature": 100}.get(kind, 25)
 
 
 def test_the_cpu_filter_scores_few_more_than_k(backend):

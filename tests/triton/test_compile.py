@@ -35,9 +35,10 @@ EVERYWHERE = [
     (launches.unit_rows, 10),
     (launches.edge_add, BF16, 64, False),
     (launches.activation_sum, F32, 64, "gelu", True),
-    (launches.topk, F32, 3, 16, "euclidean"),
+    (launches.topk, F32, 3, 16, "cosine"),
 ]
 ON_HOPPER = [
+    (launches.topk, F32, 3, 16, "euclidean"),
     (launches.recurrence, F32, 32),
     (launches.step_by_head, F16, 4, 16),
     (launches.weighted_min, 3, 20),
@@ -47,6 +48,7 @@ ON_HOPPER = [
     (launches.activation_sum, F32, 3, "leaky_relu", False),
     (launches.topk, F16, 2, 200, "euclidean"),
     (launches.topk, F32, 2, 40, "dot"),
+    (launches.topk, F32, 5, 40, "dot"),
     (launches.topk, F32, 64, 128, "cosine"),
     (launches.farthest, F16, 40),
     (launches.step, F32, 50, False),

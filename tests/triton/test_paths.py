@@ -83,6 +83,20 @@ def test_the_filter_leaves_few_candidates(backend, kind, width, metric):
     assert listed.min() >= 10 and listed.median() <= 20
 
 
+@pytest.mark.parametrize("metric", METRICS)
+def test_the_tree_opens_few_tiles_in_three_dimensions(backend, gpu_tiles, monkeypatch, metric):
+    if not backend.emulated:
+        pytest.skip("counts calls in the interpreter")
+    from fastgraph.ops.neighbors import triton_scan
+
+    opened, score_tile = [], triton_scan._score_tile
+    monkeypatch.setattr(triton_scan, "_score_tile", lambda *a: opened.append(1) or score_tile(*a))
+    query = torch.randn(3) + torch.randn(4, 3) / 20  # a block's queries lie close together
+    assert_exact(backend, query, 10, metric, torch.randn(16_000, 3))
+    print(f"{metric}: {len(opened)} of 500 tiles")
+    assert 0 < len(opened) < 50
+
+
 def test_a_list_that_overflows_loses_nothing(backend, monkeypatch):
     from fastgraph.ops.neighbors import triton as topk
 
@@ -152,10 +166,12 @@ def test_the_sum_over_sources(backend, rows):
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "dot"])
-def test_rows_too_long_for_the_bounds(backend, metric):
+@pytest.mark.parametrize("width", [2, 5])
+def test_rows_too_long_for_the_bounds(backend, metric, width):
     """Their scores overflow with some points and not with others. Powers of two sum exactly."""
     x = torch.randint(-3, 4, (70, 2)).float()
     x[:6] = torch.tensor([[1.0, 0], [1, 0], [0, 1], [-1, 0], [8, 0], [0, 8]]) * 2.0**62
+    x = torch.nn.functional.pad(x, (0, width - 2))
     got = fg.topk_neighbors(x.to(backend.device), 6, metric)
     with on_reference():
         want = fg.topk_neighbors(x, 6, metric)

@@ -2,7 +2,7 @@
 
 `triton_filter.py` lists the candidates that may be among the best, and the kernel here scores those
 by the direct formula. Small searches, and the queries whose lists overflow with ties, go to
-`triton_scan.py`, and so do distances in few dimensions.
+`triton_scan.py`, and so do all searches in up to four dimensions.
 """
 
 import ctypes
@@ -108,17 +108,16 @@ def topk(
     rows, tiled = queries_per_program(size, block), queries_per_program(32, block) * 256 // size
 
     few = longest <= FEW_CANDIDATES
-    if distance and width <= AXES:
-        return scan(
-            search, None if few else build_tree(search, size), None, given, max(tiled // 4, 1)
-        )
+    if width <= AXES:
+        tree = None if few else build_tree(search, size)
+        return scan(search, tree, None, given, max(tiled // 4, 1), metric)
     rank = k + skip_self  # the filter counts a point among its own candidates
     small = few and queries * longest * max(width, 32) <= FEW_PRODUCTS
     if small or rank > min(MOST_K, longest // 2) or width > MOST_WIDTH:
-        return scan(search, None, None, given, tiled)
+        return scan(search, None, None, given, tiled, metric)
 
     lists = shortlist(query, base, begin, end, metric, rank)
     options = {"num_warps": max(size // 64, 1), "num_stages": 1, "enable_fp_fusion": False}
     own = (search, lists, *lists.entries.shape[1:], *given, rows)
     launch(_select, ceil_div(queries, rows), query, *own, **options, **never_spill())
-    scan(search, None, lists, given, tiled)
+    scan(search, None, lists, given, tiled, metric)

@@ -28,6 +28,7 @@ from ...dispatch.triton_launch import ceil_div, launch, power_of_two, scratch
 
 EUCLIDEAN, DOT, COSINE = (tl.constexpr(i) for i in range(3))  # `Metric` in csrc/neighbors/topk.h
 INFINITY = tl.constexpr(float("inf"))
+LARGEST = tl.constexpr(3.4028234663852886e38)  # the greatest finite float32
 PADDING = 128  # rows come in multiples of this, so that the search's tiles need no masks
 RESIDENT = tl.constexpr(128)  # the greatest depth at which queries stay on chip for a whole search
 _UNIT = tl.constexpr(2.0**14)  # a direction's length: far above float16's subnormals

@@ -23,10 +23,9 @@ import triton.language as tl
 from torch import Tensor
 
 from ...dispatch.triton_launch import ceil_div, launch, power_of_two, scratch
-from .triton_bounds import INFINITY, PADDING, RESIDENT, Packed, depth_of, is_split, pack
+from .triton_bounds import INFINITY, LARGEST, PADDING, RESIDENT, Packed, depth_of, is_split, pack
 
 _TILE = tl.constexpr(64)  # candidates. A warp has 16 queries: 32 products and 32 minima a thread.
-_LARGEST = tl.constexpr(3.4028234663852886e38)
 _PROGRAMS = 384  # about three for each multiprocessor of a large GPU
 _SPARE_ENTRIES = 1 << 24  # lists get generous room, while all of them together stay under this
 MOST_K, MOST_WIDTH = 1024, 1 << 15  # what the ceiling's sort, and the error bound, allow
@@ -159,7 +158,7 @@ def _ceilings(
     ceiling = tl.max(tl.where(position < rank, tl.sort(least), -INFINITY), 1)
     margin = tl.load(margins + row, live, 0.0)
     # It stays finite, because an infinite bound marks a pair that must not pass.
-    ceiling = tl.minimum(tl.minimum(ceiling, _LARGEST) + 2 * margin, _LARGEST)
+    ceiling = tl.minimum(tl.minimum(ceiling, LARGEST) + 2 * margin, LARGEST)
     tl.store(ceilings + row, ceiling, live)
 
 

@@ -1,10 +1,13 @@
 """The search in which a block of queries scores whole tiles of candidates by the direct formula.
 
-Without a tree it scores every tile, at a speed that no ties can change. For distances in few
-dimensions, points are sorted along a curve, each tile gets a bounding box, every 32 boxes another,
-and so on. The queries then open only the boxes that may hold a winner, nearest first. A box is
-scored at its nearest point with the lowest index inside it. Rounding is monotone, so no point in
-the box has a lower key.
+Without a tree it scores every tile, so ties do not slow it down. In few dimensions, points are
+sorted along a Morton curve, each tile gets a bounding box, every 32 boxes get another, and so on.
+The queries then open only the boxes that may hold a winner, best first.
+
+A box is scored at its best point, with the lowest index inside it. Rounding is monotone, so no
+point in the box has a lower key. The best point is the nearest for a distance, and a corner for a
+product. Corners lie off the unit sphere, which makes that a loose bound on a cosine. So a cosine is
+also bounded by the distance: q·c <= 1 - |q - c|² / 2.
 """
 
 from typing import NamedTuple
@@ -16,12 +19,14 @@ from torch import Tensor
 
 from ...dispatch.triton_launch import ceil_div, launch, never_spill, scratch
 from .triton_best import EMPTY, Search, make_keys, merge, scores, sum_in_pairs, write
-from .triton_bounds import INFINITY
+from .triton_bounds import COSINE, EUCLIDEAN, INFINITY, LARGEST
 from .triton_curve import AXES, curve_order
 from .triton_filter import Lists, longest_list
 
 _FAN, _LEVELS = tl.constexpr(32), tl.constexpr(3)
 _AXES, _AT_ONCE = tl.constexpr(AXES), tl.constexpr(8)
+# One, plus twice the rounding of the rows' lengths, their product and their distance.
+_GREATEST_COSINE = tl.constexpr(1 + 2.0**-18)
 
 
 class Boxes(NamedTuple):
@@ -50,15 +55,16 @@ def _enclose(
     low = tl.load(inner.low + at, inside, INFINITY).to(tl.float32)
     high = tl.load(inner.high + at, inside, -INFINITY).to(tl.float32)
     exists = box * SIZE < children
-    tl.store(outer.low + box * _AXES + axis, tl.min(tl.where(low == low, low, INFINITY), 1), exists)
-    tl.store(
-        outer.high + box * _AXES + axis, tl.max(tl.where(high == high, high, -INFINITY), 1), exists
-    )
+    # Points that are not finite are never chosen, and must not make a box infinite.
+    low = tl.min(tl.where(tl.abs(low) < INFINITY, low, INFINITY), 1)
+    high = tl.max(tl.where(tl.abs(high) < INFINITY, high, -INFINITY), 1)
+    tl.store(outer.low + box * _AXES + axis, low, exists)
+    tl.store(outer.high + box * _AXES + axis, high, exists)
     tl.store(outer.least + box, tl.min(least, 1, keep_dims=True), exists)
 
 
 def build_tree(search: Search, size: int) -> Tree:
-    """Sorting moves no point out of its graph's range. A tile has `size` points."""
+    """Boxes around tiles of `size` points. Each point stays within its graph's range of rows."""
     query, base, begin, end = search[:4]
     rows = torch.arange(len(base), dtype=torch.int32, device=base.device)
     bounds_before = [torch.searchsorted(bounds, rows, right=True) for bounds in (begin, end)]
@@ -81,7 +87,7 @@ def _score_tile(
     search: Search, tree: Tree, own: tl.tuple, best: tl.tensor, worst: tl.tensor, tile: tl.tensor,
     WIDTH: tl.constexpr, BLOCK: tl.constexpr, DISTANCE: tl.constexpr,
 ) -> tl.tuple:  # fmt: skip
-    """`own` describes the queries: see `_scan`."""
+    """Merges one tile into the lists. `own` describes the block's queries: see `_scan`."""
     row, begin, end, skipped, floor, last, limit = own
     place = tile * best.shape[1] + tl.arange(0, best.shape[1])[None, :]
     j = tl.minimum(place, tl.max(end) - 1)
@@ -94,11 +100,28 @@ def _score_tile(
 
 
 @triton.jit
+def _best_scores(
+    q: tl.tensor, low: tl.tensor, high: tl.tensor, BLOCK: tl.constexpr, METRIC: tl.constexpr
+) -> tl.tensor:
+    """[queries, boxes]: no point in the box has a better finite score."""
+    gap = q - tl.minimum(tl.maximum(q, low), high)
+    score = sum_in_pairs(gap * gap, BLOCK)
+    if METRIC != EUCLIDEAN:
+        distance, score = score, sum_in_pairs(q * tl.where(q > 0, high, low), BLOCK)
+        # A corner's product may overflow where those of the points inside do not.
+        finite_query = tl.max(tl.where(tl.abs(q) < INFINITY, 0, 1), 2) == 0
+        score = tl.where(finite_query & (score > LARGEST), LARGEST, score)
+        if METRIC == COSINE:
+            score = tl.minimum(score, _GREATEST_COSINE - distance * 0.5)
+    return score
+
+
+@triton.jit
 def _open_boxes(
     search: Search, tree: Tree, own: tl.tuple, best: tl.tensor, worst: tl.tensor, node: tl.tensor,
-    WIDTH: tl.constexpr, BLOCK: tl.constexpr, LEVEL: tl.constexpr,
+    WIDTH: tl.constexpr, BLOCK: tl.constexpr, METRIC: tl.constexpr, LEVEL: tl.constexpr,
 ) -> tl.tuple:  # fmt: skip
-    """Searches the boxes of one node, which are at LEVEL."""
+    """Searches the child boxes of one node, best first. The children are at LEVEL."""
     row, begin, end, _, _, _, limit = own
     boxes, span = tree.levels[LEVEL], best.shape[1] * _FAN**LEVEL
     box = node * _FAN + tl.arange(0, _FAN)[None, :]
@@ -108,23 +131,23 @@ def _open_boxes(
     at, inside = box[:, :, None] * _AXES + axis, exists[:, :, None] & (axis < WIDTH)
     low, high = tl.load(boxes.low + at, inside, 0.0), tl.load(boxes.high + at, inside, 0.0)
     q = tl.load(search.query + row[:, :, None] * WIDTH + axis, axis < WIDTH, 0.0).to(tl.float32)
-    gap = q - tl.minimum(tl.maximum(q, low), high)
-    key = make_keys(
-        sum_in_pairs(gap * gap, BLOCK), tl.load(boxes.least + box, exists, 0), limit, True
-    )
+    least = tl.load(boxes.least + box, exists, 0)
+    key = make_keys(_best_scores(q, low, high, BLOCK, METRIC), least, limit, METRIC == EUCLIDEAN)
     key = tl.where(overlaps, key, EMPTY)
 
-    nearest = tl.min(tl.where(key < worst, key, EMPTY))
-    while nearest != EMPTY:
-        child = tl.max(tl.where(key == nearest, box, 0))
+    best_key = tl.min(tl.where(key < worst, key, EMPTY))
+    while best_key != EMPTY:
+        child = tl.max(tl.where(key == best_key, box, 0))
         if LEVEL == 0:
-            best, worst = _score_tile(search, tree, own, best, worst, child, WIDTH, BLOCK, True)
+            best, worst = _score_tile(
+                search, tree, own, best, worst, child, WIDTH, BLOCK, METRIC == EUCLIDEAN
+            )
         else:
             best, worst = _open_boxes(
-                search, tree, own, best, worst, child, WIDTH, BLOCK, LEVEL - 1
+                search, tree, own, best, worst, child, WIDTH, BLOCK, METRIC, LEVEL - 1
             )
         key = tl.where(box == child, EMPTY, key)
-        nearest = tl.min(tl.where(key < worst, key, EMPTY))
+        best_key = tl.min(tl.where(key < worst, key, EMPTY))
     return best, worst
 
 
@@ -133,8 +156,12 @@ def _scan(
     search: Search, tree: Tree, lists: Lists, room: tl.tensor, splits: tl.tensor,
     queries: tl.tensor, k: tl.tensor, skip_self: tl.tensor, limit: tl.tensor, WIDTH: tl.constexpr,
     DISTANCE: tl.constexpr, SIZE: tl.constexpr, BLOCK: tl.constexpr, ROWS: tl.constexpr,
+    METRIC: tl.constexpr,
 ) -> None:  # fmt: skip
-    """With `lists`, it searches only for the queries whose lists overflowed."""
+    """With `lists`, it searches only for the queries whose lists overflowed.
+
+    METRIC is None without a tree, so that "dot" and "cosine" then share one compiled kernel.
+    """
     place = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     row, wanted = tl.minimum(place, queries - 1), place < queries
     if tree is not None:
@@ -158,15 +185,17 @@ def _scan(
                 )
             else:
                 best, worst = _open_boxes(
-                    search, tree, own, best, worst, part, WIDTH, BLOCK, _LEVELS - 1
+                    search, tree, own, best, worst, part, WIDTH, BLOCK, METRIC, _LEVELS - 1
                 )
         floor = worst
         write(search, best, row, wanted, written, k, WIDTH, DISTANCE)
 
 
-def scan(search: Search, tree: Tree | None, lists: Lists | None, given: tuple, rows: int) -> None:
+def scan(
+    search: Search, tree: Tree | None, lists: Lists | None, given: tuple, rows: int, metric: int
+) -> None:
     """`given` are the kernel's arguments from `queries` to BLOCK, and `rows` is ROWS."""
     room, splits = (0, 0) if lists is None else lists.entries.shape[1:]
     options = {"num_warps": 4, "num_stages": 1, "enable_fp_fusion": False}
-    arguments = (search, tree, lists, room, splits, *given, rows)
+    arguments = (search, tree, lists, room, splits, *given, rows, None if tree is None else metric)
     launch(_scan, ceil_div(given[0], rows), search.query, *arguments, **options, **never_spill())
