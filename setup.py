@@ -28,8 +28,8 @@ X86 = {
 ARM = {"neon": ""}
 INSTRUCTION_SETS = {"x86_64": X86, "aarch64": ARM, "arm64": ARM}
 
-# No contraction: a fused multiply-add appears only where a kernel asks for one, so that a formula
-# gives the same bits wherever it is inlined.
+# `-ffp-contract=off` allows a fused multiply-add only where a kernel asks for one, so that a
+# formula is rounded identically wherever it is inlined.
 CXX_FLAGS = ["-std=c++17", "-fPIC", "-fvisibility=hidden", "-ffp-contract=off", "-Wall"]
 KERNEL_FLAGS = ["-O2", "-fno-math-errno"]
 
@@ -48,7 +48,7 @@ GET_A_COMPILER = (
 )
 WITHOUT_CUDA = "Set FASTGRAPH_BUILD_CUDA=0 to install without the CUDA kernels."
 
-# What the kernels need that older compilers lack.
+# A test program that uses the vector extensions which older compilers lack.
 PROBE = """#include <type_traits>
 typedef float V __attribute__((vector_size(16)));
 V reversed(V v) { return __builtin_shufflevector(v, v, 3, 2, 1, 0); }
@@ -71,7 +71,7 @@ def compiler() -> list[str]:
 
 
 def check_tools() -> None:
-    """Says what is missing in one line, where the compiler would take hundreds."""
+    """Exits with a short message if a tool is missing, instead of pages of compiler errors."""
     if sys.platform == "win32" or platform.machine() not in INSTRUCTION_SETS:
         here = f"{platform.system()} on {platform.machine()}"
         sys.exit(f"fastgraph needs Linux or macOS on x86-64 or ARM64, and this is {here}.")
@@ -109,7 +109,7 @@ def cpu_jobs(temp: Path, target: Path) -> tuple[list[Job], Job]:
 
 
 def find_nvcc() -> str | None:
-    """nvcc from `CUDA_HOME`, `PATH` or its usual place. `FASTGRAPH_BUILD_CUDA=0` hides it."""
+    """Finds nvcc in `CUDA_HOME`, `PATH` or /usr/local/cuda. None if `FASTGRAPH_BUILD_CUDA=0`."""
     if os.environ.get("FASTGRAPH_BUILD_CUDA") == "0" or sys.platform != "linux":
         return None
     home = [f"{os.environ['CUDA_HOME']}/bin/nvcc"] if os.environ.get("CUDA_HOME") else []
@@ -117,9 +117,9 @@ def find_nvcc() -> str | None:
 
 
 def cuda_architectures() -> tuple[list[int], bool]:
-    """The cards to build for, such as [80, 90], and whether to add PTX for later ones.
+    """The compute capabilities to build for, such as [80, 90], and whether to add PTX.
 
-    Cards before 8.0 lack instructions that the kernels use, so they are left to Triton.
+    GPUs before 8.0 lack instructions that the kernels use, so they are left to Triton.
     """
     listed = os.environ.get("TORCH_CUDA_ARCH_LIST", "").strip() or "8.0 9.0+PTX"
     found = set()
@@ -135,14 +135,14 @@ def cuda_architectures() -> tuple[list[int], bool]:
 
 
 def host_compiler() -> list[str]:
-    """The flags that give nvcc our compiler, without any launcher or options that `CXX` has."""
+    """The flags that make nvcc use our C++ compiler, without any wrapper or options in `CXX`."""
     if "NVCC_CCBIN" in os.environ:
         return []
     return ["-ccbin", [word for word in compiler() if shutil.which(word)][-1]]
 
 
 def cuda_toolkit(nvcc: str) -> tuple[int, list[str]]:
-    """nvcc's major version and include flags. Ask it, since the one on `PATH` may be a wrapper."""
+    """nvcc's major version and include flags, from a dry run, since `nvcc` may be a wrapper."""
     command = [nvcc, "--dryrun", "-E", "-x", "cu", os.devnull]
     plan = subprocess.run([*command, *host_compiler()], capture_output=True, text=True).stderr
     major = re.search(r"__CUDACC_VER_MAJOR__=(\d+)", plan)
@@ -155,7 +155,7 @@ def cuda_toolkit(nvcc: str) -> tuple[int, list[str]]:
 def cuda_jobs(temp: Path, target: Path) -> tuple[list[Job], Job]:
     nvcc = find_nvcc() or "nvcc"
     cards, ptx = cuda_architectures()
-    # No kernel needs more than the oldest card has, so one pass of the front end serves them all.
+    # The kernels use no feature newer than the oldest target, so all targets share one PTX.
     virtual = f"compute_{cards[0]}"
     code = [*(f"sm_{card}" for card in cards), *([virtual] if ptx else [])]
     start = [nvcc, f"-gencode=arch={virtual},code=[{','.join(code)}]", *host_compiler()]
@@ -170,7 +170,7 @@ def cuda_jobs(temp: Path, target: Path) -> tuple[list[Job], Job]:
 
     jobs = [job(source, device) for source in sorted(CSRC.glob("*/cuda*.cu"))]
     jobs.append(job(CSRC / "cuda_module.cu", host))
-    # Our cudart is static and hidden, so that it cannot clash with torch's.
+    # The CUDA runtime is linked statically with hidden symbols, so it cannot clash with torch's.
     link = [*start, "-shared", "-cudart=static", "-Xlinker=--exclude-libs=libcudart_static.a"]
     return jobs, (target, [*link, *(str(out) for out, _ in jobs), "-o", str(target)])
 
@@ -205,7 +205,7 @@ MODULES = {CPU: cpu_jobs, CUDA: cuda_jobs} if builds_cuda() else {CPU: cpu_jobs}
 class BuildWithNinja(build_ext):
     def build_extensions(self) -> None:
         check_tools()
-        if CUDA not in MODULES:  # a wheel takes whatever an earlier build left in this folder
+        if CUDA not in MODULES:  # or the wheel would include one left by an earlier build
             Path(self.get_ext_fullpath(CUDA)).unlink(missing_ok=True)
         super().build_extensions()
 

@@ -1,4 +1,4 @@
-"""Any PyG layer through `accelerate`, forward plus backward, on a graph that it has not seen."""
+"""Forward plus backward of every PyG layer after `accelerate`, on a new `edge_index`."""
 
 import copy
 from functools import partial

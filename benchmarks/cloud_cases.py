@@ -17,7 +17,7 @@ from benchmarks.points import KINDS, Shape
 from benchmarks.topk_cases import scipy_tree
 from examples import point_clouds
 
-_MOST = 32
+_MAX_NEIGHBORS = 32
 _PEERS = "PyG on cKDTree and fpsample"
 
 
@@ -27,26 +27,26 @@ def _flat(x: Tensor, device: torch.device) -> tuple[Tensor, Tensor | None]:
 
 
 def _by_scipy(y: np.ndarray, x: np.ndarray, r: float) -> np.ndarray:
-    """[queries, _MOST], padded with len(x). It is quicker than `query_ball_point`."""
+    """Neighbour indices [queries, 32], padded with len(x). Faster than `query_ball_point`."""
     workers = torch.get_num_threads()
-    return scipy_tree(x).query(y, _MOST, distance_upper_bound=r, workers=workers)[1]
+    return scipy_tree(x).query(y, _MAX_NEIGHBORS, distance_upper_bound=r, workers=workers)[1]
 
 
 def _by_pykdtree(y: np.ndarray, x: np.ndarray, r: float) -> np.ndarray:
     tree = pytest.importorskip("pykdtree.kdtree").KDTree(x)
-    return tree.query(y, _MOST, distance_upper_bound=r, sqr_dists=True)[1]
+    return tree.query(y, _MAX_NEIGHBORS, distance_upper_bound=r, sqr_dists=True)[1]
 
 
 def _radius(shape: Shape, kind: str, r: float, every: int, device: torch.device) -> Prepared:
-    """Every `every`-th point is a query. The peers are spared making a list of edges."""
+    """One point in `every` is a query. The peers' time does not include building an edge list."""
     x = KINDS[kind](shape)
     y = x[:, ::every].contiguous()
     (points, batch), (queries, query_batch) = _flat(x, device), _flat(y, device)
 
     def ours() -> Tensor:
         if every == 1:
-            return fg.radius_graph(points, r, batch, True, _MOST, "target_to_source")
-        return fg.radius(points, queries, r, batch, query_batch, _MOST)
+            return fg.radius_graph(points, r, batch, True, _MAX_NEIGHBORS, "target_to_source")
+        return fg.radius(points, queries, r, batch, query_batch, _MAX_NEIGHBORS)
 
     def each_cloud(search: Callable[..., np.ndarray]) -> list[np.ndarray]:
         return [search(*pair, r) for pair in zip(y.numpy(), x.numpy(), strict=True)]
@@ -65,7 +65,8 @@ def _radius(shape: Shape, kind: str, r: float, every: int, device: torch.device)
 
 
 def _by_fpsample(x: np.ndarray, count: int) -> np.ndarray:
-    height = max(round(0.62 * math.log2(len(x)) - 3), 1)  # its quickest, from 10³ to 5·10⁵ points
+    # The tree height at which fpsample was fastest, for 10³ to 5·10⁵ points.
+    height = max(round(0.62 * math.log2(len(x)) - 3), 1)
     sample = pytest.importorskip("fpsample").bucket_fps_kdline_sampling
     return sample(x, count, height, start_idx=0).astype(np.int64)
 
@@ -81,7 +82,10 @@ def _fps(shape: Shape, kind: str, ratio: float, device: torch.device) -> Prepare
         return fg.fps(points, batch, ratio, random_start=False)
 
     def coverage(call: Call) -> float:
-        """The mean distance to a sample. fpsample starts in its own order, so its rows differ."""
+        """The log of the mean distance to the nearest sample.
+
+        fpsample starts from a different point, so the sampled indices cannot be compared directly.
+        """
         samples = torch.as_tensor(call()).cpu().view(len(x), -1, 1) % shape[1]
         found = fg.topk_neighbors(x, 1, "euclidean", candidates=x.take_along_dim(samples, 1))
         return found.score.sqrt().mean().log().item()
@@ -93,13 +97,13 @@ def _fps(shape: Shape, kind: str, ratio: float, device: torch.device) -> Prepare
 
 
 class _PeerLevel(nn.Module):
-    """PyG's own `fps` and `radius` need pyg-lib, so this one takes the best that PyPI has."""
+    """A PointNet++ level in PyG, with fpsample and scipy in place of pyg-lib's searches."""
 
     def __init__(self, level: point_clouds.SetAbstraction) -> None:
         super().__init__()
         self.ratio, self.r = level.ratio, level.r
         self.conv = pyg.PointNetConv(add_self_loops=False)
-        self.conv.local_nn = level.network  # afterwards, so that it keeps its parameters
+        self.conv.local_nn = level.network  # the constructor would reset its parameters
 
     def forward(self, x: Tensor, pos: Tensor, batch: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         clouds = pos.view(int(batch[-1]) + 1, -1, 3).numpy()

@@ -9,8 +9,8 @@ import torch
 from rich.console import Console
 from rich.progress import Progress
 
-# FAISS's wheel bundles an OpenBLAS that takes newer processors for very old ones, and is then four
-# times slower. Name the kernels that it should use, before it loads.
+# The OpenBLAS in FAISS's wheel mistakes newer processors for very old ones, and is then four times
+# slower. So select its kernels explicitly, before it loads.
 _CORE = {"AVX512": "SkylakeX", "AVX2": "Haswell"}.get(torch.backends.cpu.get_cpu_capability())
 if _CORE:
     os.environ["OPENBLAS_CORETYPE"] = _CORE
@@ -27,14 +27,14 @@ def pytest_addoption(parser):
         parser.addoption(name, action="store_true", help=help)
 
     flag("--headline", "only the cases that the manual shows")
-    flag("--quick", "the same, timed briefly and with nothing compiled")
+    flag("--quick", "the headline cases, timed briefly and without torch.compile")
     parser.addoption("--group", action="append", help="only this group of cases; may be repeated")
-    parser.addoption("--random-shapes", type=int, metavar="SEED", help="in place of the usual ones")
+    parser.addoption("--random-shapes", type=int, metavar="SEED", help="run random shapes instead")
     parser.addoption("--device", default="cpu")
     flag("--check", "time nothing: check that the contenders agree, and fill the compiler's cache")
-    flag("--profile", "list where fastgraph's time goes, as is always done on a GPU")
-    flag("--default-allocator", "leave glibc as it is, so that page faults are timed too")
-    parser.addoption("--results", default="build/benchmark.json", help="the tables go beside it")
+    flag("--profile", "list the time of each op or kernel of fastgraph (always on for a GPU)")
+    flag("--default-allocator", "keep glibc's default settings, so that page faults are timed too")
+    parser.addoption("--results", default="build/benchmark.json", help="tables are saved beside it")
     flag("--merge", "add to the results of earlier runs")
 
 
@@ -50,7 +50,7 @@ def _cases(option):
     if unknown := set(option("group") or ()) - set(groups):
         raise pytest.UsageError(f"no case is in {sorted(unknown)}; the groups are {groups}")
     chosen = [case for case in cases if case.group in (option("group") or groups)]
-    return sorted(chosen, key=lambda case: not case.gpu_only)  # first, in case time runs out
+    return sorted(chosen, key=lambda case: not case.gpu_only)  # GPU cases first: a run may be cut
 
 
 def pytest_generate_tests(metafunc):

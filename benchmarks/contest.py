@@ -1,4 +1,4 @@
-"""Who takes part in a case on each device, and the check that they compute the same thing."""
+"""Selects the contenders of a case for a device, and checks that their results agree."""
 
 import contextlib
 from collections.abc import Iterator
@@ -10,13 +10,13 @@ from benchmarks import peers
 from benchmarks.case import COMPILED, EAGER, OURS_COMPILED, Case
 from benchmarks.topk_cases import MATMUL
 
-TF32 = " with TF32"  # the ending of a peer that rounds its products' inputs to 10 bits
+TF32 = " with TF32"  # the name suffix of a peer that runs with TF32 matmuls
 CPU_ONLY = {"FAISS", "cKDTree", "pykdtree", "fpsample"}
 GPU_ONLY = {peers.TURBO, "FlashLib"}
 
 
 def contenders(case: Case, device: torch.device, compiled: bool) -> list[str]:
-    """In a GPU's large float32 cases, the peers on torch's matmul also run with TF32."""
+    """The names to time. In large float32 GPU cases, peers that use matmul also run with TF32."""
     left_out = CPU_ONLY if device.type == "cuda" else GPU_ONLY
     left_out = left_out | (set() if compiled else {COMPILED, OURS_COMPILED})
     names = [name for name in case.contenders if name not in left_out]
@@ -36,7 +36,7 @@ def precision_of(contender: str) -> Iterator[None]:
 
 
 def assert_agree(got: Any, want: Any, tolerance: float) -> None:
-    """Rounding may swap a near tie between neighbours, so a thousandth of the values may differ."""
+    """Allows 0.1% of the values to differ, since rounding can swap nearly tied neighbours."""
     want = torch.as_tensor(want).flatten().double()
     got = torch.as_tensor(got).flatten().to(want)
     assert got.shape == want.shape

@@ -1,4 +1,4 @@
-"""Cases that fill a GPU. They do not fit in its cache, and the host's time is negligible."""
+"""Cases large enough to saturate a GPU: they exceed its cache, and host overhead is negligible."""
 
 from dataclasses import replace
 from functools import partial
@@ -18,7 +18,7 @@ BF16 = torch.bfloat16
 
 
 def _search(points: int, width: int, k: int, dtype: torch.dtype, device: torch.device) -> Prepared:
-    """The squared distances to each point's k nearest, itself among them."""
+    """The squared distances to each point's k nearest neighbours, including itself."""
     x = torch.randn(1, points, width, device=device, dtype=dtype)
 
     def flashlib() -> Call:

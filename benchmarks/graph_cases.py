@@ -1,4 +1,4 @@
-"""Building graphs: the calls around top-k and `Graph`, against what a PyG user would write."""
+"""Graph construction (`knn_graph`, `topk_graph`, `Graph`), against what a PyG user would write."""
 
 from functools import partial
 from typing import Any
@@ -54,7 +54,7 @@ def _topk_graph(shape: tuple[int, int, int], k: int, device: torch.device) -> Pr
 
 
 def _graph(name: str, device: torch.device) -> Prepared:
-    """Both CSRs of an `edge_index`."""
+    """Sorts an `edge_index` by target and by source."""
     edge_index, nodes = GRAPHS[name]()
     edge_index = edge_index.to(device)
 

@@ -23,12 +23,12 @@ def _real(name: str) -> Edges:
 
 
 def uniform(nodes: int, degree: int) -> Edges:
-    """Both ends drawn at random, so the edges come unsorted and nothing is local."""
+    """Uniformly random sources and targets, so the edges are unsorted and have no locality."""
     return torch.randint(nodes, (2, nodes * degree)), nodes
 
 
 def power_law(nodes: int, degree: int) -> Edges:
-    """At either end, the node of rank r is drawn with a chance of about r^-¾, so a few are hubs."""
+    """The node of rank r is an endpoint with a probability proportional to r^-¾."""
     ranks = (torch.rand(2, nodes * degree, dtype=torch.float64) ** 4 * nodes).long()
     return torch.randperm(nodes)[ranks], nodes
 

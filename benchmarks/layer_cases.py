@@ -21,7 +21,7 @@ _OWN_PEERS = {"ChebConv": (peers.CSR,), "GATv2Conv": (peers.TURBO,)}
 
 
 class _DynamicEdgeConv(pyg.EdgeConv):
-    """PyG's own needs pyg-lib, so this one searches with matmul + topk."""
+    """PyG's `DynamicEdgeConv` needs pyg-lib, so this replacement searches with matmul + topk."""
 
     def forward(self, x: Tensor, batch: Tensor) -> Tensor:
         clouds, node = (
@@ -55,7 +55,7 @@ class Setting:
         return kind(mlp, _K) if nn is fg.nn else _DynamicEdgeConv(mlp)
 
     def work(self, nodes: int, edges: int) -> Work | None:
-        """The projections and the sums over edges: three of each product when training."""
+        """The work of the projections and the sums over edges. Training triples each product."""
         count, passes = self.terms_or_heads, 1 if self.mode == "forward" else 3
         if self.layer == "ChebConv":
             out, dense = self.out, count * self.width * self.out
@@ -72,7 +72,7 @@ class Setting:
 def _prepare(s: Setting, device: torch.device) -> Prepared:
     edge_index, nodes = GRAPHS[s.graph]()
     edge_index = edge_index.to(device)
-    # Cora's 1433 features are a network's input. Every other layer passes a gradient back.
+    # Cora's 1433 features are a network's input, so they need no gradient.
     x = torch.randn(nodes, s.width, device=device, dtype=s.dtype).requires_grad_(s.graph != "Cora")
     theirs, ours = (s.build(nn).to(device, s.dtype) for nn in (pyg, fg.nn))
     ours.load_state_dict(theirs.state_dict())
@@ -123,7 +123,7 @@ def _prepare(s: Setting, device: torch.device) -> Prepared:
 
 
 def case(s: Setting, group: str = "", quick: bool = False, every_peer: bool = False) -> Case:
-    """Without `group` it is one of the layer's main cases, which meet `every_peer`."""
+    """Makes a case. Without `group`, or with `every_peer`, all peers run, not just PyG."""
     shape = f"{s.width} → {s.out}"
     if s.layer == "ChebConv":
         shape += f", K {s.terms_or_heads}"
@@ -157,7 +157,8 @@ _MAIN = [
     Setting("GATv2Conv", "GitHub", 128, 32, 4),
     Setting("GATv2Conv", "32 kNN", 50, 20, 3),
 ]
-_BOUND = [
+# Cases that dense products or Python overhead dominate.
+_DENSE_OR_TINY = [
     Setting("ChebConv", "Cora", 1433, 16, 3),
     Setting("GATConv", "Cora", 1433, 8, 8),
     Setting("GATv2Conv", "Cora", 1433, 8, 8),
@@ -184,7 +185,7 @@ CASES = [
         for s in _MAIN
         if s.graph in ("Tolokers", "uniform")
     ),
-    *(case(s, "dense or tiny", quick=True) for s in _BOUND),
+    *(case(s, "dense or tiny", quick=True) for s in _DENSE_OR_TINY),
     *(
         case(Setting(layer, "32 kNN", 64, 64), "other layers")
         for layer in ("GCNConv", "SAGEConv", "GINConv", "EdgeConv")

@@ -1,4 +1,4 @@
-"""Time, memory, and the machine's own limits."""
+"""Measures time, memory, and the machine's peak arithmetic and memory rates."""
 
 import ctypes
 import gc
@@ -16,7 +16,7 @@ import fastgraph as fg
 from benchmarks.case import Call, Fresh, Work
 from models.training.replay import capture
 
-MOST_CALLS = 2000
+MAX_CALLS = 2000
 
 
 def keep_freed_memory() -> bool:
@@ -38,7 +38,7 @@ def _fresh(call: Call) -> Fresh:
 
 
 def seconds(call: Call, device: torch.device) -> float:
-    """One call. On a GPU it is the time between two CUDA events, idle gaps included."""
+    """The time of one call. On a GPU it is measured by CUDA events, and includes idle gaps."""
     function, make = _fresh(call)
     arguments = make()
     if device.type != "cuda":
@@ -58,14 +58,14 @@ def best_seconds(call: Call, device: torch.device, duration: float, least_calls:
     """The best of at least `least_calls` calls, and of as many more as fit in `duration`."""
     times, start = [], time.perf_counter()
     while len(times) < least_calls or (
-        time.perf_counter() - start < duration and len(times) < MOST_CALLS
+        time.perf_counter() - start < duration and len(times) < MAX_CALLS
     ):
         times.append(seconds(call, device))
     return min(times)
 
 
 def replayed_seconds(call: Call, device: torch.device) -> float | None:
-    """The GPU's own time, with no host in the way; or None if the call cannot be captured."""
+    """The time as a replayed CUDA graph, without host overhead. None if capture fails."""
     try:
         replay, _ = capture(call, device)
     except RuntimeError:
@@ -89,7 +89,7 @@ def kernel_table(call: Call, device: torch.device) -> list[tuple[str, int, float
 
 
 def peak_bytes(call: Call, device: torch.device) -> int | None:
-    """How far memory rises during a call. On a CPU it is the process's, so scratch counts too."""
+    """The peak memory increase in a call. On a CPU it is the process's RSS, so scratch counts."""
     function, make = _fresh(call)
     arguments = make()
     gc.collect()
@@ -104,7 +104,7 @@ def peak_bytes(call: Call, device: torch.device) -> int | None:
     def high_water() -> int:
         return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024
 
-    ctypes.CDLL(None).malloc_trim(0)  # or freed memory would be reused unseen
+    ctypes.CDLL(None).malloc_trim(0)  # reusing freed memory would not raise the RSS
     Path("/proc/self/clear_refs").write_text("5")
     before = high_water()
     function(*arguments)
@@ -112,7 +112,7 @@ def peak_bytes(call: Call, device: torch.device) -> int | None:
 
 
 def kept_bytes(call: Call, inputs: Sequence[torch.Tensor]) -> int:
-    """What autograd saves, without the inputs."""
+    """The bytes that autograd saves for backward, not counting the inputs."""
     storages = {}
 
     def note(x: torch.Tensor) -> torch.Tensor:
@@ -127,7 +127,7 @@ def kept_bytes(call: Call, inputs: Sequence[torch.Tensor]) -> int:
 
 
 def hardware_rates(device: torch.device) -> Work:
-    """Per second: the best float32 matmul at hand, and a copy between large tensors."""
+    """Flops per second of the best float32 matmul, and bytes per second of a large copy."""
     side = 8192 if device.type == "cuda" else 1536
     x, layer = torch.randn(side, side, device=device), fg.nn.Linear(side, side).to(device)
     source, target = torch.ones(2, 1 << 26, device=device)

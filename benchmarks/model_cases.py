@@ -25,7 +25,7 @@ Edges = tuple[Tensor, Tensor]  # edge_index and weights
 class _MatmulGraph(TopKGraph):
     def forward(self, x: Tensor) -> Edges:
         unit = nn.functional.normalize(x, dim=2)
-        with torch.no_grad():  # rescoring the winners spares the backward an N x N matrix
+        with torch.no_grad():  # recomputing the k best below avoids an N x N matrix in backward
             similarity = unit @ unit.mT
             similarity.diagonal(dim1=1, dim2=2).fill_(-2)
             index = similarity.topk(self.k).indices
@@ -120,7 +120,7 @@ def _prepare(name: str, device: torch.device) -> Prepared:
 
         return run
 
-    # Compared in float64: in float32, rounding decides many near ties between MTAGCN's neighbours.
+    # Results are compared in float64, since float32 rounding changes which neighbours MTAGCN picks.
     converters = {OURS: lambda network: network, EAGER: _on_pyg}
     with FlopCounterMode(display=False) as counter:
         step(converters[OURS])()

@@ -15,7 +15,7 @@ from benchmarks.graphs import GRAPHS
 
 
 class Edges(NamedTuple):
-    """The steps that a PyG layer is made of."""
+    """A graph with the gather, scatter and softmax steps that PyG's layers are made of."""
 
     source: Tensor
     target: Tensor
@@ -39,8 +39,8 @@ class Edges(NamedTuple):
 
 class Op(NamedTuple):
     shapes: tuple[tuple[int | str, ...], ...]  # of the inputs: "N" is the nodes, and "E" the edges
-    ours: Callable[..., Tensor]  # of a Graph and the inputs
-    formula: Callable[..., Tensor]  # of `Edges` and the inputs
+    ours: Callable[..., Tensor]  # called with a Graph and the inputs
+    formula: Callable[..., Tensor]  # called with `Edges` and the inputs
 
 
 NODE, EDGE, HEADS, SCORE = ("N", 64), ("E", 64), ("N", 4, 16), ("N", 4)

@@ -37,7 +37,7 @@ def _chebyshev(layer: Any, hop: Forward) -> Peer:
 
 
 class _CachedProduct(torch.autograd.Function):
-    """With the transpose cached too: torch's own backward would rebuild it on every call."""
+    """A sparse product with a cached transpose, which torch's backward would rebuild every call."""
 
     @staticmethod
     def forward(ctx: Any, matrix: Tensor, transposed: Tensor, x: Tensor) -> Tensor:
@@ -85,7 +85,7 @@ def on_dgl(layer: Any, edge_index: Tensor, nodes: int) -> Peer:
         pytest.skip(f"this build of DGL cannot make a graph on {edge_index.device}")
     graph.create_formats_()
 
-    if kind == "ChebConv":  # DGL's own layer takes other degrees, and computes them on every call
+    if kind == "ChebConv":  # DGL's layer uses different degrees, and recomputes them on every call
         scale = degree(edge_index[0], nodes).rsqrt().nan_to_num(posinf=0).to(layer.bias)[:, None]
         negated = -scale
         return _chebyshev(layer, lambda x: dgl.ops.copy_u_sum(graph, x * scale) * negated)
@@ -94,7 +94,7 @@ def on_dgl(layer: Any, edge_index: Tensor, nodes: int) -> Peer:
     theirs = getattr(dgl.nn, kind)(*shape, allow_zero_in_degree=True).to(layer.bias)
     if kind == "GATConv":
         names = {"lin.": "fc.", "att_src": "attn_l", "att_dst": "attn_r", "bias": "bias"}
-    else:  # it has no final bias, which starts at zero
+    else:  # DGL's GATv2 has no final bias. PyG's starts at zero, so the results still match.
         names = {"lin_l.": "fc_src.", "lin_r.": "fc_dst.", "att": "attn"}
     state = layer.state_dict().items()
     theirs.load_state_dict(

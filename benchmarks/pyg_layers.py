@@ -1,7 +1,7 @@
-"""Every conv of PyG's that runs without its extensions, and hand-written ones, with their inputs.
+"""Every PyG convolution that runs without PyG's extensions, some custom layers, and their inputs.
 
-`LAYERS[name](width)` gives the layer and a text that names its arguments, for `inputs`. The tests
-compare each with its accelerated copy, and the benchmark times the two.
+`LAYERS[name](width)` returns the layer and a string that names its arguments, for `inputs`. The
+tests compare each layer with its accelerated copy, and the benchmark times both.
 """
 
 from itertools import pairwise
@@ -26,7 +26,7 @@ def dgcnn_block(inputs: int, outputs: int) -> nn.Sequential:
 
 
 class Interaction(pyg.MessagePassing):
-    """The message of an interaction network: a small network of both ends and the edge."""
+    """An interaction network, whose message is an MLP of both nodes' and the edge's features."""
 
     def __init__(self, width: int) -> None:
         super().__init__("sum")

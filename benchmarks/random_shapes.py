@@ -1,4 +1,4 @@
-"""Shapes drawn at random, which nothing was tuned to."""
+"""Cases with random shapes, to check speed on sizes that the kernels were not tuned for."""
 
 import math
 import random

@@ -20,7 +20,7 @@ class Row:
 
     def __init__(self, case: Data, rates: Sequence[float]) -> None:
         self.name, self.contenders = case["case"], case["contenders"]
-        # Eager PyG is given an edge_index, so it is compared with our call that is given one too.
+        # Eager PyG gets an edge_index, so it is compared with our call that gets one too.
         self.ours, raw = (a if a in self.contenders else b for a, b in ((OURS, RAW), (RAW, OURS)))
         self.seconds, self.best_peer = self.get(self.ours), self.best("seconds")
         self.over_eager = self.ratio(EAGER, raw)
@@ -87,7 +87,7 @@ def _table(rows: Sequence[Row], columns: Sequence[Column]) -> list[str]:
 
 
 def _ratio_columns(rows: Sequence[Row]) -> list[Column]:
-    """Where eager PyG is the only peer, its column says it all."""
+    """The speed-up columns. If eager PyG is the only peer, "best peer" would just repeat it."""
     peers = {name for row in rows for name in row.contenders if not name.startswith(OURS)}
     return [_OVER_EAGER] if peers == {EAGER} else [_OVER_EAGER, _OVER_BEST, _BEST]
 
@@ -168,7 +168,7 @@ def chart(data: Data, path: Path) -> None:
     """A bar for each group's geometric mean, and a dot for each of its headline cases."""
     groups = _groups(data, headline=True) or _groups(data)
     if len(groups) > 1:
-        groups.pop("kept for backward", None)  # its subject is memory
+        groups.pop("kept for backward", None)  # that group measures memory, not speed
     figure = Figure(figsize=(8, 1.3 + 0.36 * len(groups)), layout="constrained")
     axes, colors = figure.subplots(), {_OVER_EAGER: "#9ecae1", _OVER_BEST: "#fd8d3c"}
     for place, rows in enumerate(groups.values()):

@@ -48,7 +48,7 @@ class Results:
         self.data["rates"] = list(map(max, self.data["rates"], hardware_rates(device)))
 
     def add(self, case: Case, contender: str, work: Work | None, found: Data) -> None:
-        """A ratio is always of one run, so a case's first measurement drops its earlier ones."""
+        """Adds one measurement. A case's results from earlier runs are dropped, not mixed in."""
         key, rows = (case.group, case.name), self.data["cases"]
         row = next((row for row in rows if (row["group"], row["case"]) == key), None)
         if row is None:

@@ -1,4 +1,4 @@
-"""A three-layer model's training step on 30 nodes, where nearly all the time is the host's."""
+"""A three-layer model's training step on 30 nodes, where Python overhead is nearly all the time."""
 
 import copy
 from functools import partial

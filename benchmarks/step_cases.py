@@ -39,7 +39,7 @@ def _full_batch(kind: Any, heads: int = 0) -> Task:
 
 
 class DynamicEdgeConv(pyg.DynamicEdgeConv):
-    """PyG's layer, with matmul + topk for the search that it has only in pyg-lib."""
+    """PyG's layer, searching with matmul + topk, because its own search needs pyg-lib."""
 
     def __init__(self, network: nn.Module, k: int, points: int) -> None:
         pyg.MessagePassing.__init__(self, "max")
@@ -100,7 +100,7 @@ class Molecules(nn.Module):
         self.gin, self.head = pyg.GIN(32, 128, 5, norm="batch_norm"), nn.Linear(128, CLASSES)
 
     def forward(self, x: Tensor, edge_index: Tensor, batch: Tensor) -> Tensor:
-        # A view is a tensor that has not been seen before, as each batch's edges would be.
+        # A view is a new tensor object, as the `edge_index` of each new batch would be.
         return self.head(pyg.global_add_pool(self.gin(x, edge_index.view(2, -1)), batch))
 
 

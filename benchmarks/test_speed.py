@@ -39,9 +39,9 @@ def measurements(case, contender, prepared, call, device, option):
         found["kept"] = measure.kept_bytes(call, prepared.inputs)
     if is_ours and (on_gpu or option("profile")):
         found["kernels"] = measure.kernel_table(call, device)
-    # A capture would not see the work of a peer that has its own stream, or runs on the host.
-    own_ways = contender in (peers.DGL, peers.TURBO) or contender.endswith("on the host")
-    if on_gpu and not own_ways and not (is_ours and isinstance(call, Fresh)):
+    # CUDA graph capture would miss the work of a peer that uses its own stream or runs on the host.
+    uncapturable = contender in (peers.DGL, peers.TURBO) or contender.endswith("on the host")
+    if on_gpu and not uncapturable and not (is_ours and isinstance(call, Fresh)):
         found["replayed"] = measure.replayed_seconds(call, device)
     return found
 
@@ -60,4 +60,5 @@ def test_speed(case, contender, device, results, pytestconfig):
             raise
     else:
         return
-    pytest.skip(f"{contender} ran out of memory")  # out here, where its tensors are freed
+    # Skip outside the `except` block, whose traceback keeps the peer's tensors alive.
+    pytest.skip(f"{contender} ran out of memory")

@@ -25,9 +25,9 @@ def matmul_topk(query: Tensor, base: Tensor, k: int, metric: str) -> tuple[Tenso
     if metric == "cosine":
         query, base = normalize(query, dim=2), normalize(base, dim=2)
     found = []
-    for asking, points in zip(query.split(graphs), base.split(graphs), strict=True):
+    for query_sets, points in zip(query.split(graphs), base.split(graphs), strict=True):
         lengths = points.square().sum(2)[:, None]
-        for part in asking.split(rows, 1):
+        for part in query_sets.split(rows, 1):
             if metric != "euclidean":
                 score, index = (part @ points.mT).topk(k)
             else:
@@ -64,7 +64,7 @@ def _pykdtree(query: np.ndarray, base: np.ndarray, k: int, metric: str) -> np.nd
 
 
 def _by_distance(search: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
-    """Lets a tree search by cosine too, as the distance between rows of length one."""
+    """Adds cosine search to a k-d tree, as Euclidean search between normalised rows."""
 
     def call(query: np.ndarray, base: np.ndarray, k: int, metric: str) -> np.ndarray:
         if metric == "euclidean":
@@ -80,13 +80,13 @@ def _prepare(
 ) -> Prepared:
     points = draw()
     graphs = [x.to(device) for x in points]
-    asking = [torch.randn(queries, x.shape[1], device=device) if queries else x for x in graphs]
-    pairs = list(zip(asking, graphs, strict=True))
+    query_sets = [torch.randn(queries, x.shape[1], device=device) if queries else x for x in graphs]
+    pairs = list(zip(query_sets, graphs, strict=True))
     dense = torch.stack(graphs) if isinstance(points, Tensor) else None
 
     def ours() -> Call:
         if queries:
-            return lambda: fg.knn(graphs[0], asking[0], k)[1].view(-1, k)
+            return lambda: fg.knn(graphs[0], query_sets[0], k)[1].view(-1, k)
         if dense is not None:
             return lambda: fg.topk_neighbors(dense.squeeze(0), k, metric, loop=True).score
         x = torch.cat(graphs)
@@ -95,7 +95,7 @@ def _prepare(
 
     def matmul() -> Call:
         if dense is not None:
-            query = torch.stack(asking)
+            query = torch.stack(query_sets)
             return lambda: matmul_topk(query, dense, k, metric)[1 if queries else 0]
         return lambda: torch.cat([matmul_topk(q[None], x[None], k, metric)[0][0] for q, x in pairs])
 
@@ -106,7 +106,7 @@ def _prepare(
     def faiss_indices() -> Call:
         import faiss
 
-        query, base = asking[0].numpy(), graphs[0].numpy()
+        query, base = query_sets[0].numpy(), graphs[0].numpy()
         return lambda: faiss.knn(query, base, k)[1]
 
     calls = {
@@ -119,7 +119,7 @@ def _prepare(
     flops = sum(2 * len(q) * x.numel() for q, x in pairs)
     moved = sum(x.nbytes + 12 * k * len(q) for q, x in pairs)
     work = Work(flops, moved) if graphs[0].shape[1] > 8 else None  # a tree scores few pairs
-    # The peers expand the square, so their error follows the points' lengths, not the distances.
+    # The peers compute |a|² - 2ab + |b|², so their rounding error grows with the points' norms.
     return Prepared(calls, work, tolerance=0 if queries else 2e-3)
 
 
@@ -134,7 +134,7 @@ def case(
     """`kind` is one of `points.KINDS`, or "8 queries"."""
     queries = 8 if kind == "8 queries" else 0
     draw = partial(kinds.KINDS.get(kind, torch.randn), shape)
-    # A tree has no way to give zero rows a cosine of 0.
+    # A k-d tree cannot give all-zero rows a cosine of 0.
     suits_trees = metric == "euclidean" or (metric == "cosine" and kind != "half zero")
     trees = ["cKDTree", "pykdtree"] * (shape[2] <= 8 and suits_trees)
     peers = [MATMUL, "FAISS", *trees]
@@ -148,7 +148,7 @@ def case(
     return Case(group, name, (OURS, *peers), prepare, quick, memory=shape[2] <= 3)
 
 
-real = partial(case, group="top-k, sparse, tied or clustered")
+hard_case = partial(case, group="top-k, sparse, tied or clustered")
 
 CASES = [
     case((32, 1024, 10), 5, "cosine", quick=True),
@@ -166,22 +166,22 @@ CASES = [
     case((1, 500, 32768), 10, "cosine"),
     case((32, 1024, 3), 20),
     case((1, 50_000, 6), 10),
-    real((1, 4000, 512), 10, "cosine", "one-hot", quick=True),
-    real((1, 4000, 512), 10, "euclidean", "one-hot"),
-    real((1, 3000, 1000), 10, "cosine", "sparse"),
-    real((1, 6000, 64), 10, "cosine", "one large feature", quick=True),
-    real((1, 6000, 128), 10, "cosine", "half zero"),
-    real((1, 6000, 128), 10, "euclidean", "half zero"),
-    real((1, 10_000, 3), 10, "cosine", "half zero"),
-    real((1, 40_000, 3), 10, "euclidean", "half zero"),
-    real((1, 8192, 64), 10, "euclidean", "tight clusters"),
-    real((1, 16384, 32), 10, "euclidean", "clustered"),
-    real((1, 16384, 16), 10, "euclidean", "sorted"),
-    real((1, 16384, 16), 10, "euclidean", "duplicated"),
-    real((1, 8192, 24), 10, "euclidean", "categories"),
-    real((1, 2708, 1433), 10, "cosine", "Cora", quick=True),
-    real((1, 2708, 1433), 10, "euclidean", "Cora"),
-    real((1, 3327, 3703), 10, "cosine", "CiteSeer"),
-    real((1, 11758, 10), 10, "euclidean", "Tolokers"),
+    hard_case((1, 4000, 512), 10, "cosine", "one-hot", quick=True),
+    hard_case((1, 4000, 512), 10, "euclidean", "one-hot"),
+    hard_case((1, 3000, 1000), 10, "cosine", "sparse"),
+    hard_case((1, 6000, 64), 10, "cosine", "one large feature", quick=True),
+    hard_case((1, 6000, 128), 10, "cosine", "half zero"),
+    hard_case((1, 6000, 128), 10, "euclidean", "half zero"),
+    hard_case((1, 10_000, 3), 10, "cosine", "half zero"),
+    hard_case((1, 40_000, 3), 10, "euclidean", "half zero"),
+    hard_case((1, 8192, 64), 10, "euclidean", "tight clusters"),
+    hard_case((1, 16384, 32), 10, "euclidean", "clustered"),
+    hard_case((1, 16384, 16), 10, "euclidean", "sorted"),
+    hard_case((1, 16384, 16), 10, "euclidean", "duplicated"),
+    hard_case((1, 8192, 24), 10, "euclidean", "categories"),
+    hard_case((1, 2708, 1433), 10, "cosine", "Cora", quick=True),
+    hard_case((1, 2708, 1433), 10, "euclidean", "Cora"),
+    hard_case((1, 3327, 3703), 10, "cosine", "CiteSeer"),
+    hard_case((1, 11758, 10), 10, "euclidean", "Tolokers"),
     case((1, 1_000_000, 3), 16, group="scaling"),
 ]

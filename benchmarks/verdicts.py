@@ -1,8 +1,10 @@
-"""Measure verdicts on public recordings: `python -m benchmarks.verdicts DATA TRIAL [FLAG...]`.
+"""Measures diagnosis accuracy on public recordings.
+
+    python -m benchmarks.verdicts DATA TRIAL [FLAG...]
 
 DATA holds `femto/`, `uestc/` and `cwru/`. TRIAL is `baseline`, `femto`, `uestc` or `cwru`, and any
-flags after it go to `models.train`. FEMTO has no labels, so they come from each file's place in its
-bearing's life, and from its RMS against the median at 5 to 20% of that life.
+flags after it go to `models.train`. FEMTO has no labels. They are derived from how far into its
+bearing's life each file was recorded, and from its RMS relative to the median at 5 to 20% of life.
 """
 
 import contextlib
@@ -31,9 +33,11 @@ PEER_MARGINS = (1.0, 1.25, 1.5, 2.0, 3.0)
 
 @dataclass
 class Life:
+    """The recordings of one FEMTO bearing, from new until it failed."""
+
     name: str
     files: np.ndarray
-    age: np.ndarray  # as a share of the life
+    age: np.ndarray  # as a fraction of the bearing's life
     signals: np.ndarray
 
     def between(self, start: float, stop: float) -> np.ndarray:
@@ -49,7 +53,10 @@ class Life:
         return f"{self.age[np.flatnonzero(~marked).max(initial=-1) + 1]:.1%}" if marked[-1] else "-"
 
     def tally(self, alarms: np.ndarray) -> np.ndarray:
-        """Missed files and those over 3x; false alarms and the files at 20 to 35% of life."""
+        """Returns [missed, damaged, false alarms, healthy], as numbers of files.
+
+        A file counts as damaged above 3 times the early RMS, and as healthy at 20 to 35% of life.
+        """
         loud, early = self.level > 3, self.between(0.2, 0.35)
         return np.array([(loud & ~alarms).sum(), loud.sum(), (early & alarms).sum(), early.sum()])
 
@@ -76,7 +83,10 @@ def trained(header: str, rows: list[str], flags: list[str]) -> Model | Baseline:
 
 
 def peer_alarms(life: Life, logarithmic: bool, margin: float) -> np.ndarray:
-    """32 band levels, and a limit of `margin` times the largest held-out nearest distance."""
+    """A simple rival detector: the distance to the nearest healthy file in 32 band levels.
+
+    Its limit is `margin` times the largest such distance among the healthy files themselves.
+    """
     power = welch(life.signals, nperseg=1024)[1]
     edges = np.geomspace(8, 512 + 7, 33) - 7 if logarithmic else np.linspace(1, 512, 33)
     levels = 10 * np.log10(np.add.reduceat(power, edges[:-1].round().astype(int), axis=1))
@@ -145,7 +155,7 @@ def uestc(data: Path, flags: list[str]) -> None:
 
 
 def cwru(data: Path, flags: list[str]) -> None:
-    """Each load is left out in turn, but for a healthy file that is the only one."""
+    """Each load is left out in turn. If there is only one healthy file, it is always trained on."""
     sources = find_sources(data / "cwru").sources
     has_spare = sum(source.fault == "normal" for source in sources) > 1
     for load in "0123":
@@ -155,11 +165,11 @@ def cwru(data: Path, flags: list[str]) -> None:
         ]
         model = trained("file,fault,severity,condition", rows, flags)
         right = [diagnose(model, source.path).fault == source.fault for source in tested]
-        print(f"{load} hp: {sum(right)} of {len(right)} named rightly")
+        print(f"{load} hp: {sum(right)} of {len(right)} correct")
 
 
 if __name__ == "__main__":
-    trial = {function.__name__: function for function in (baseline, femto, uestc, cwru)}[
-        sys.argv[2]
-    ]
-    trial(Path(sys.argv[1]).absolute(), sys.argv[3:])
+    trials = {function.__name__: function for function in (baseline, femto, uestc, cwru)}
+    if len(sys.argv) < 3 or sys.argv[2] not in trials:
+        sys.exit(__doc__)
+    trials[sys.argv[2]](Path(sys.argv[1]).absolute(), sys.argv[3:])

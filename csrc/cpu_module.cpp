@@ -1,4 +1,4 @@
-// The module _fastgraph_cpu: picks an instruction set, and lends the kernels torch's threads.
+// The module _fastgraph_cpu. It picks an instruction set, and runs the kernels on torch's threads.
 #include <pybind11/stl.h>
 
 #include <atomic>
@@ -20,7 +20,7 @@ namespace {
 int32_t (*torch_parallel_for)(int64_t, int64_t, int64_t, void (*)(int64_t, int64_t, void*), void*);
 int32_t (*torch_get_num_threads)(uint32_t*);
 
-// Those that this processor runs, best first.
+// The instruction sets that this processor supports, best first.
 std::vector<std::string> instruction_sets() {
 #ifdef __x86_64__
 #define FG_HAS __builtin_cpu_supports
@@ -37,7 +37,8 @@ std::vector<std::string> instruction_sets() {
 #endif
 }
 
-// Only the calling thread can run Python's signal handlers. It does so ten times a second.
+// Checks for Ctrl-C ten times a second. Only the calling thread can run Python's signal handlers,
+// so it sets a flag that stops the other threads too.
 struct Signals : Interrupt {
   using Clock = std::chrono::steady_clock;
   static constexpr std::chrono::milliseconds kInterval{100};

@@ -19,7 +19,7 @@ import fastgraph as fg
 
 
 class Network(torch.nn.Module):
-    """The settings are those of the GAT and GCN papers. `layers` could as well be PyG's `nn`."""
+    """Uses the settings of the GAT and GCN papers. `layers` may also be `torch_geometric.nn`."""
 
     def __init__(self, model: str, features: int, classes: int, layers: ModuleType = fg.nn) -> None:
         super().__init__()
@@ -32,7 +32,7 @@ class Network(torch.nn.Module):
             self.activation, self.dropout, self.rate = torch.nn.ReLU(), 0.5, 0.01
 
     def forward(self, x: Tensor, graph: fg.Graph | Tensor) -> Tensor:
-        """`x` is sparse, as word counts are, so that dropout draws only for its entries."""
+        """`x` is a sparse tensor, so that dropout needs random numbers only for its non-zeros."""
         kept = F.dropout(x.values(), self.dropout, self.training)
         x = torch.zeros(x.shape).index_put_(tuple(x.indices()), kept)
         x = self.activation(self.first(x, graph))

@@ -1,4 +1,4 @@
-"""A small DGCNN or PointNet++ tells synthetic clouds apart: spheres, cubes, cylinders and rings.
+"""A small DGCNN or PointNet++ classifies synthetic clouds as spheres, cubes, cylinders or rings.
 
 python examples/point_clouds.py [--model dgcnn|pointnet2] [--steps 150] [--points 256]
 """
@@ -61,7 +61,7 @@ class SetAbstraction(nn.Module):
         )
 
     def forward(self, x: Tensor, pos: Tensor, batch: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The features, positions and batch vector of the points, to those of the centres."""
+        """Maps the points' features, positions and batch vector to those of the sampled centres."""
         sample = fg.fps(pos, batch, self.ratio)
         centre, point = fg.radius(pos, pos[sample], self.r, batch, batch[sample])
         pairs = torch.cat([x.index_select(0, point), pos[point] - pos[sample][centre]], 1)

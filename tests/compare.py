@@ -5,8 +5,8 @@ from unittest import mock
 
 import torch
 
-# The largest error allowed, as a share of the largest expected value. Half precision rounds each
-# stored intermediate, so it gets a few units in its last place.
+# The largest error allowed, relative to the largest expected value. In half precision each stored
+# intermediate is rounded, so a few units in the last place are allowed.
 TOLERANCE = {torch.float64: 1e-11, torch.float32: 2e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 
 
@@ -24,7 +24,7 @@ def assert_close(got, want, dtype=None):
 
 
 def values_and_gradients(function, inputs, device="cpu", dtype=None):
-    """The outputs, then the gradient of each float input under fixed random cotangents."""
+    """The outputs, followed by each float input's gradient for fixed random output gradients."""
     floats = []
 
     def place(x):
@@ -42,7 +42,7 @@ def values_and_gradients(function, inputs, device="cpu", dtype=None):
 
 
 def assert_matches_reference(backend, function, *inputs):
-    """The first input's type sets the tolerance."""
+    """Compares outputs and gradients. The first input's dtype sets the tolerance."""
     got = values_and_gradients(function, inputs, backend.device)
     with on_reference():
         want = values_and_gradients(function, inputs, dtype=torch.float64)

@@ -1,4 +1,4 @@
-"""One suite for every back end: a test that takes `backend` runs once on each.
+"""Shared fixtures and options. A test that takes `backend` runs once on each back end.
 
 By default those are the back ends that this machine runs natively. `--backend NAME` picks others.
 """
@@ -45,14 +45,14 @@ class Backend(NamedTuple):
 def pytest_addoption(parser):
     parser.addoption("--backend", action="append", choices=backends.BACKENDS)
     parser.addoption(
-        "--tiny", action="store_true", help="give every back end the emulators' inputs"
+        "--tiny", action="store_true", help="use the tiny inputs meant for emulated GPUs"
     )
-    parser.addoption("--examples", type=int, help="of each property test, in place of 25")
+    parser.addoption("--examples", type=int, help="examples per property test (default 25)")
     parser.addoption("--thread-order", choices=emulation.ORDERS, default="shuffled")
     parser.addoption(
         "--pretend-gpu", action="store_true", help="under emulation, refuse to mix devices"
     )
-    parser.addoption("--qemu", choices=qemu.PROCESSORS, help="run the CPU kernels on this one")
+    parser.addoption("--qemu", choices=qemu.PROCESSORS, help="emulate this processor with qemu")
     parser.addoption("--install", action="store_true", help="try each way of installing")
 
 
@@ -101,7 +101,7 @@ def seeded():
 
 @pytest.fixture
 def unwritten_is_nan(monkeypatch):
-    """Fills each output with NaN or a huge index first, so that a value left unwritten fails."""
+    """Fills new tensors with NaN or a huge index, so a value that no kernel writes is caught."""
 
     def poisoned(allocate):
         def call(*args, **kwargs):
@@ -122,7 +122,7 @@ def no_product_is_tiny(monkeypatch):
 
 @pytest.fixture
 def data_folder():
-    """The real recordings and graphs, which are no part of the project."""
+    """The folder of real recordings and graphs, which are not in the repository."""
     if not os.environ.get("FASTGRAPH_DATA"):
         pytest.skip("FASTGRAPH_DATA is not set")
     return Path(os.environ["FASTGRAPH_DATA"])

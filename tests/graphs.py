@@ -5,7 +5,10 @@ from hypothesis import strategies as st
 
 
 def awkward_edges(sources, targets, edges, hub=0):
-    """`hub` more edges go into one target, and as many out of one source. The last has none."""
+    """A random `edge_index`, in which the last node has no edges.
+
+    In addition to `edges`, one target gets `hub` incoming edges and one source `hub` outgoing ones.
+    """
     if min(sources, targets) == 0:
         return torch.zeros(2, 0, dtype=torch.long)
     count = edges + 2 * hub

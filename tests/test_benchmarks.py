@@ -1,4 +1,4 @@
-"""The benchmark's own machinery, on tiny inputs. Nothing here depends on how long a call takes."""
+"""Tests of the benchmark code itself, on tiny inputs. None depends on how long a call takes."""
 
 import json
 import sys
@@ -29,7 +29,7 @@ def test_making_a_calls_arguments_is_not_timed(monkeypatch):
     assert measure.best_seconds(Fresh(takes, lambda: takes(100)), CPU, 0, 2) == 3
 
 
-def test_a_raw_call_sorts_its_edges_every_time(monkeypatch):
+def test_the_raw_contender_sorts_its_edges_on_every_call(monkeypatch):
     case = layer_cases.case(layer_cases.Setting("GCNConv", "30 nodes", 4, 4), "small")
     call = speed.checked_call(case, RAW, CPU)[1]
     monkeypatch.setattr(prepare, "sort_edges", sorts := mock.Mock(wraps=prepare.sort_edges))
@@ -61,7 +61,7 @@ def test_the_gpu_cases_agree_when_shrunk(monkeypatch, case):
 
 
 def test_turbo_gnn_gets_targets_then_sources(monkeypatch):
-    """Against a stand-in with the documented formula, since the package needs a GPU."""
+    """Uses a mock with Turbo-GNN's documented formula, since the real package needs a GPU."""
 
     def gatv2_aggr(graph, x, x_neighbors, attention_weights, negative_slope):
         edges = op_cases.Edges(*graph, len(x))
@@ -84,7 +84,7 @@ def test_a_gpu_is_timed_by_events_eagerly_and_replayed(monkeypatch):
     event.return_value.elapsed_time.return_value = 2.0
     memory = {"reset_peak_memory_stats": id, "memory_allocated": lambda _: 1}
     memory |= {"max_memory_allocated": lambda _: 8, "synchronize": lambda: None, "Event": event}
-    monkeypatch.setattr(measure, "MOST_CALLS", 2)
+    monkeypatch.setattr(measure, "MAX_CALLS", 2)
     monkeypatch.setattr(measure, "capture", lambda call, device: (call, None))
     monkeypatch.setattr(measure, "profile", lambda activities: torch.profiler.profile())
     with mock.patch.multiple(torch.cuda, **memory):

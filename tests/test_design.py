@@ -18,7 +18,7 @@ PUBLIC = {
     for module in (fg, fg.nn)
     for name in module.__all__
 }
-# No part of a package may reach one that comes after it, even through parts that are not listed.
+# In each list, a module may not import a later one, directly or indirectly.
 ORDERS = [
     ("fastgraph", "dispatch checks graph ops nn pyg"),
     ("fastgraph.ops", "dense aggregate neighbors"),
@@ -85,12 +85,12 @@ def test_imports_point_one_way(package, order):
     assert backwards == []
 
 
-def test_the_library_knows_nothing_of_the_models():
+def test_the_library_does_not_import_the_models():
     assert uses("fastgraph", "models") == set()
 
 
 @pytest.mark.parametrize("package", ["fastgraph", "models"])
-def test_the_product_needs_neither_pyg_nor_the_checkout(package):
+def test_installed_code_imports_neither_pyg_nor_tests_or_benchmarks(package):
     assert uses(package, "torch_geometric", "tests", "benchmarks", "examples") == set()
 
 
@@ -106,7 +106,7 @@ def test_the_models_use_only_the_public_api():
 
 
 def sources(*folders):
-    """The library's Python files in these folders, but for Triton's kernels and launchers."""
+    """The library's Python files in these folders, except Triton's kernels and launchers."""
     found = [path for folder in folders for path in (ROOT / "fastgraph" / folder).rglob("*.py")]
     return {
         str(path.relative_to(ROOT)): path.read_text("utf-8")
@@ -115,7 +115,7 @@ def sources(*folders):
     }
 
 
-def test_only_dispatch_knows_back_ends_modes_and_torchs_private_names():
+def test_only_dispatch_checks_the_back_end_or_mode_or_uses_private_torch_api():
     asking = re.compile(
         r"torch(\.\w+)*\._[a-zA-Z]|is_(dynamo_)?compiling|is_exporting|is_tracing|onnx_export"
         r"|\b(exporting|needs_plain_torch|is_plain_eager|on_gpu_kernels|forced|backend)\("

@@ -7,12 +7,13 @@
 //   sum[i] = Σ weight (value[j] + edge_value[e])
 //   out[i] = sum[i] + plus[i]
 //
-// leaky(z) is z above zero, and otherwise slope z. peak is the row's largest logit, and at least
-// the lowest finite number; scale is 1 / Σ exp(logit - peak), or 0 where that sum is 0.
+// leaky(z) is z if z > 0, and otherwise slope z. peak is the row's largest logit, and at least the
+// lowest finite number. scale is 1 / Σ exp(logit - peak), or 0 where that sum is 0.
 //
-// With self_loops, edges with j == i are left out, and each i < min(sources, targets) gains the
-// loop e = capacity + i. "slots" counts these too. Arrays are contiguous, and a pointer marked "?"
-// may be null, which stands for zeros. Results do not depend on the run or the number of threads.
+// With self_loops, edges with j == i are left out, and each i < min(sources, targets) gets a new
+// self loop with e = capacity + i. "slots" is the CSR's capacity plus these loops. Arrays are
+// contiguous. A pointer marked "?" may be null, which for an input means zeros. Results are the
+// same on every run and with any number of threads.
 #pragma once
 #include "../common/types.h"
 
@@ -25,7 +26,7 @@ constexpr uint32_t kMixA = 0x7feb352d, kMixB = 0x846ca68b, kHeadStride = 0x9e377
 
 enum class Form { Gat, V2, Dot };
 
-// The inputs that have gradients, or those gradients. What a form does not use is null.
+// The differentiable inputs, or their gradients. Those that a form does not use are null.
 struct AttentionTerms {
   void* value;       // [sources, heads, width]
   void* source;      // GAT: [sources, heads] accumulator; ? in the forward, together with `target`
@@ -53,25 +54,25 @@ struct AttentionInputs : AttentionTerms {
 
 struct AttentionArgs {
   AttentionInputs in;
-  const void* plus;    // ? [targets, heads, width], or one such row for all targets
-  bool plus_per_node;  // which of the two
+  const void* plus;    // ? [targets, heads, width], or [1, heads, width] for a bias
+  bool plus_per_node;  // false for a bias
   void* out;           // [targets, heads, width]
-  // ? [targets, heads, width] accumulator, for the backward: `out` may be rounded to half
-  // precision, which d - delta would magnify, and the caller may change it in place.
+  // ? [targets, heads, width] accumulator, saved for the backward. `out` cannot be used for that:
+  // the caller may modify it, and d - delta below would magnify its rounding to half precision.
   void* sum;
   void* stats;  // [targets, 2, heads] accumulator: peak, then scale
-  // ? [slots, heads] accumulator; comes zeroed. The dot product's are those before dropout.
+  // ? [slots, heads] accumulator, zeroed by the caller. For the dot product, before dropout.
   void* weights;
 };
 
 // With p the softmax, the logit's gradient is p (d - delta[i]), where
 //   d        = dropout(e) <grad_out[i], value[j] + edge_value[e]> + the gradient of p as returned
 //   delta[i] = Σ p d = <grad_out[i], sum[i]> + weights_delta[i].
-// So delta needs no edges. There are three steps, and none of them adds atomically:
-//   1. Each target gets a summary: its score, peak, scale and delta, side by side.
-//   2. A walk over the sources recomputes p, and finds the gradients of the sources and edges. It
-//      leaves the logits' gradients in scratch, one number for each edge and head.
-//   3. A walk over the targets sums those into the gradient of `target` or `query`.
+// So delta needs no loop over edges. There are three steps, and none of them uses atomics:
+//   1. Each target's score, peak, scale and delta are packed together into a summary.
+//   2. A pass over each source's edges recomputes p, and finds the gradients of the source and
+//      edge inputs. It stores the logits' gradients in scratch memory, one per edge and head.
+//   3. A pass over each target's edges sums those into the gradient of `target` or `query`.
 // Where scale is 1, one edge has all the weight, and the logits' gradients are set to exactly 0.
 struct AttentionBackwardArgs {
   AttentionInputs in;
@@ -80,7 +81,7 @@ struct AttentionBackwardArgs {
   const void* grad_out;       // [targets, heads, width]
   const void* grad_weights;   // ? [slots, heads] accumulator
   const void* weights_delta;  // ? [targets, heads] accumulator: Σ weights grad_weights
-  AttentionTerms grad;        // one for each input that is present; those per slot come zeroed
+  AttentionTerms grad;        // one for each input that is present; the caller zeroes per-slot ones
 };
 
 // The gradient of a softmax over each row: weights[e] (grad[e] - Σ weights grad). Its forward is
@@ -90,7 +91,7 @@ struct SoftmaxBackwardArgs {
   Csr csr;
   int64_t heads;
   const void *weights, *grad;  // [capacity, heads]
-  void* out;                   // likewise; comes zeroed
+  void* out;                   // [capacity, heads], zeroed by the caller
 };
 
 }  // namespace fg

@@ -59,7 +59,7 @@ struct AttentionChecker : Checker {
     const int64_t sources = in.incoming.cols, targets = in.incoming.rows;
     AttentionTerms t{features(value, "value", sources)};
     if (in.form == Form::Gat) {
-      require(source.present == target.present, "the scores of both ends come together");
+      require(source.present == target.present, "source and target scores must both be given");
       t.source = scores(source, "source", sources);
       t.target = scores(target, "target", targets);
       t.edge = scores(edge, "edge scores", in.slots);
@@ -104,7 +104,7 @@ void bind_attention(pybind11::class_<Backend>& kernels) {
               "the outgoing CSR must be the incoming one's transpose");
     c.require(c.in.form != Form::Gat || inputs[1].present, "the nodes' scores are missing");
     for (size_t i = 0; i < grads.size(); ++i) {
-      c.require(inputs[i].present == grads[i].present, "an input and its gradient come together");
+      c.require(inputs[i].present == grads[i].present, "each input needs exactly one gradient");
       ask_for_huge_pages(grads[i]);
     }
     self.run(

@@ -1,5 +1,6 @@
-// Attention's forward. Each thread owns whole targets, and takes a few at a time through three
-// stages: logits, exponentials, weighted sums. Their numbers per edge stay in cache meanwhile.
+// Attention's forward on the CPU. Each thread handles whole targets. It takes a few at a time
+// through three stages (logits, exponentials, weighted sums), so their per-edge values stay in
+// cache.
 #include "cpu_heads.h"
 
 namespace fg::FG_ISA {
@@ -31,7 +32,7 @@ class Forward {
   using V = Vec<T>;
   static constexpr int64_t kStageBlocks = 6, kScoresAhead = 88;
 
-  // The logits of GATv2 and of the dot product.
+  // Computes the logits of GATv2 or of the dot product into `weights_`.
   __attribute__((noinline)) void multiply(int64_t begin, int64_t end) {
     const H heads = heads_;
     T* logits = weights_;
@@ -44,14 +45,14 @@ class Forward {
     }
   }
 
-  // Leaves the logits in `weights_`. In `peaks_`, which starts one block earlier, each block gets
-  // the largest logits of its row so far.
+  // Stores the final logits in `weights_`, and the running maximum of each row in `peaks_`. That
+  // array is offset by one block, so that each block can read the maximum of the one before it.
   template <bool kGat>
   __attribute__((noinline)) void find_peaks(int64_t begin, int64_t end) {
     const T *source = as<T>(in_.source), *target = as<T>(in_.target), *edge = as<T>(in_.edge);
     const T slope = in_.slope, factor = in_.form == Form::Dot ? in_.dot_scale : 1;
     const int64_t heads = heads_.count, size = size_;
-    // This forgets the last row's peak without a branch, which would be mispredicted.
+    // A min with this resets the running maximum at a new row. A branch would be mispredicted.
     static constexpr T kCeiling[] = {kInfinity<T>, -kLargest<T>};
     V ceiling = splat(-kLargest<T>);
     T *logits = weights_, *peaks = peaks_;
@@ -126,7 +127,7 @@ class Forward {
     }
   }
 
-  // Divides a row's sums by its total weight, and writes them. It leaves the scales in `scales_`.
+  // Divides a row's sums by its total weight and writes the output. Keeps 1 / total in `scales_`.
   __attribute__((noinline)) void finish(int64_t node, const T* peaks) {
     const H heads = heads_;
     T *totals = sums_, *sums = totals + size_, *scales = scales_;
@@ -153,7 +154,7 @@ class Forward {
     });
   }
 
-  // Those of the row that has just been finished, which has the blocks `first` to `last`.
+  // Writes the softmax weights of the row just finished, which has the blocks `first` to `last`.
   __attribute__((noinline)) void write_weights(const T* weights, int64_t first, int64_t last) {
     for (int64_t b = first; b <= last; ++b, weights += size_) {
       const Rows<T> out(a_.weights, blocks_.ids(b), heads_.count);
@@ -193,7 +194,7 @@ void attention(const AttentionArgs& a) {
   });
 }
 
-// Two passes over each row, of which the second finds its numbers in cache.
+// Two passes over each row. The second finds its inputs still in cache.
 template <class T>
 void softmax_backward(const SoftmaxBackwardArgs& a) {
   const RowBlocks tasks(a.csr, edge_cost(a.heads, 0));
@@ -203,7 +204,7 @@ void softmax_backward(const SoftmaxBackwardArgs& a) {
   parallel(tasks.count, [&](Tasks& mine) {
     Blocks<T> blocks(a.csr, false);
     RowSums<T> deltas(block_size<T>(heads));
-    // body(group, weights, grad) for each group of a block.
+    // Calls body(group, weights, grad) for each group of heads in block b.
     const auto visit = [&](int64_t b, auto body) FG_LAMBDA {
       const Rows<T> weights(a.weights, blocks.ids(b), heads), grad(a.grad, blocks.ids(b), heads);
       for_groups<T>(heads, [&](auto group) FG_LAMBDA {

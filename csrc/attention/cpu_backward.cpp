@@ -1,22 +1,24 @@
-// Attention's backward, in the three steps of attention.h. Each thread owns whole nodes.
+// Attention's backward on the CPU, in the three steps of attention.h. Each thread handles whole
+// nodes.
 //
-// In GATv2, leaky(z) = leaky'(z) z, and z is a sum of the two ends' rows and the edge's. So each
-// walk sums grad_logit leaky'(z) over a node's edges, and att's gradient is a sum over nodes.
+// In GATv2, leaky(z) = leaky'(z) z, where z is the sum of a source, a target and an edge row. So
+// each pass sums grad_logit leaky'(z) over a node's edges, and multiplying that by the node's own
+// row gives its contribution to the gradient of att.
 #include "cpu_summary.h"
 
 namespace fg::FG_ISA {
 namespace {
 
-// Step 2, or step 3 of GATv2 and of the dot product.
+// With kSources, step 2. Without it, step 3 for GATv2 and the dot product.
 template <class H, bool kSources, class T = typename H::Type>
 class Walk {
  public:
-  // `grad_logits` is [slots, heads]. It is the gradient of what goes into GAT's leaky ReLU, and of
-  // the dot product before its scale.
+  // `grad_logits` is [slots, heads]. For GAT it is the gradient of the leaky ReLU's input, and for
+  // the dot product that of the product before scaling.
   Walk(const AttentionBackwardArgs& a, H heads, const Summary<T>& summary, T* grad_logits)
       : a_(a), heads_(heads), summary_(summary), grad_logits_(grad_logits) {}
 
-  // `att_share` gathers these rows' share of att's gradient, laid out as a row of sums.
+  // These rows' contribution to the gradient of att is added to `att_share`, a row of sums.
   void rows(int64_t first, int64_t last, T* att_share) {
     att_share_ = att_share;
     blocks_.list(first, last, [&](int64_t node) { finish(node, false); });
@@ -41,7 +43,7 @@ class Walk {
   using V = Vec<T>;
   static constexpr int64_t kStageBlocks = 4, kScoresAhead = 64;
 
-  // Leaves <grad_out[i], value[j] + edge_value[e]> in `grads_`, and any logits in `weights_`.
+  // Stores <grad_out[i], value[j] + edge_value[e]> in `grads_`, and non-GAT logits in `weights_`.
   __attribute__((noinline)) void multiply(int64_t begin, int64_t end) {
     const H heads = heads_;
     for (int64_t b = begin, done = 0; b < end; ++b, done += size_) {
@@ -57,7 +59,7 @@ class Walk {
     }
   }
 
-  // Leaves the weights in `weights_`, and the logits' gradients in `grads_` and `grad_logits_`.
+  // Stores the weights in `weights_`, and the logits' gradients in `grads_` and `grad_logits_`.
   template <bool kGat>
   __attribute__((noinline)) void find_gradients(int64_t begin, int64_t end) {
     using S = Summary<T>;
@@ -84,9 +86,9 @@ class Walk {
           }
         }
         const V derivative = !kGat ? splat(factor) : input > 0 ? splat<T>(1) : splat(slope);
-        const V scale = target[S::kScale], pull = (d - target[S::kDelta]) * derivative;
+        const V scale = target[S::kScale], unweighted = (d - target[S::kDelta]) * derivative;
         const V softmax = exp(input * derivative - target[S::kPeak]) * (live ? scale : V{});
-        const V grad = softmax * (scale == 1 ? V{} : pull);
+        const V grad = softmax * (scale == 1 ? V{} : unweighted);
         store(weights + at, softmax * dropout), store(grads + at, grad);
         group.scatter(out, grad);
       });
@@ -136,7 +138,7 @@ class Walk {
     }
   }
 
-  // Sends a block's gradients back through the logits of GATv2 or of the dot product.
+  // Backpropagates a block's gradients through the logits of GATv2 or of the dot product.
   template <Form kForm, class Query, class Key>
   FG_INLINE void add_scored(const H& heads, const T* grads, const uint32_t* ids, Query query,
                             Key node_key) {
@@ -178,7 +180,7 @@ class Walk {
       return heads.for_vectors([&](const auto& at) FG_LAMBDA {
         const V sum = take(score_sums + at.sum);
         at.set(out, fma(sum, at(att), kSources ? take(value_sums + at.sum) : V{}));
-        if (!has_edges) return;  // the node's features play no part, and may be NaN
+        if (!has_edges) return;  // an isolated node's features are unused, and may be NaN
         V added = sum * at(own);
         if (kSources && H::kHasEdges) added += take(edge_sums_ + at.sum);
         store(share + at.sum, load(share + at.sum) + added);
@@ -209,13 +211,14 @@ class Walk {
       prefetch_edge_values_{in_.edge_value, in_.slots, heads_.features};
   Blocks<T> blocks_{csr_, in_.self_loops};
   Zeroed<T> weights_{kStageBlocks * size_}, grads_{kStageBlocks * size_};
-  // A row's sums: through the logits, for the gradient of the values, and GATv2's over `edge_key`.
+  // Three sums for the current row: the gradient through the logits, the gradient of the values,
+  // and the contribution of `edge_key` to the gradient of GATv2's att.
   RowSums<T> sums_{3 * section_};
   T *const score_sums_ = sums_, *const value_sums_ = sums_ + section_,
            *const edge_sums_ = sums_ + 2 * section_;
 };
 
-// Step 3 of GAT, with an edge's heads in a vector.
+// Step 3 for GAT, vectorised over the heads.
 template <class T>
 void sum_by_target(const AttentionInputs& in, const T* grad_logits, T* out) {
   const Csr csr = in.incoming;
@@ -246,7 +249,7 @@ void attention_backward(const AttentionBackwardArgs& a, H heads) {
   const Summary<T> summary(in);
   summarize(a, heads, summary);
 
-  // In GATv2 each task has its own share of att's gradient, so their number is limited.
+  // In GATv2 each task has a private buffer for att's gradient, so the task count is limited.
   const int64_t cost = edge_cost(in.heads, in.width), most = in.att ? 256 : 1 << 20;
   const RowBlocks sources(a.outgoing, cost, most), targets(in.incoming, cost, most);
   const int64_t stride = in.att ? round_up(sums_size<T>(in), 32) : 0;

@@ -1,8 +1,8 @@
-// How the CPU's attention kernels see edges: in blocks of four (two in double precision), all of
-// one row.
+// The CPU attention kernels process edges in blocks of four (two in double precision). All edges of
+// a block belong to the same row.
 //
-// A kernel takes a few blocks through one stage at a time, whichever rows they are in. So the long
-// chains of the exponentials overlap, and only one loop branches on where a row ends.
+// A kernel runs each stage on several blocks at once, even if they are in different rows. That lets
+// the processor overlap the slow exponentials, and only one loop has to branch at the end of a row.
 #pragma once
 #include "../common/cpu_parallel.h"
 
@@ -11,7 +11,7 @@ namespace fg::FG_ISA {
 template <class T>
 constexpr int kBlock = 16 / sizeof(T);  // edges in a block
 
-// The blocks of a stretch of rows. A row's last block is filled up with copies of its last edge.
+// Lists the blocks of a range of rows. A row's last block is padded with copies of its last edge.
 template <class T>
 class Blocks {
  public:
@@ -22,12 +22,12 @@ class Blocks {
   Blocks(const Csr& csr, bool self_loops, bool with_ids = true)
       : csr_(csr), self_loops_(self_loops), with_ids_(with_ids) {}
 
-  FG_INLINE const uint32_t* others(int64_t b) const { return other_ + b * B; }  // the far ends
+  FG_INLINE const uint32_t* others(int64_t b) const { return other_ + b * B; }  // the neighbours
   FG_INLINE const uint32_t* ids(int64_t b) const { return id_ + b * B; }
   FG_INLINE int64_t node(int64_t b) const { return node_[b]; }
   FG_INLINE int64_t last_of_row(int64_t b) const { return (stop_[b] - 1) / B; }
   FG_INLINE bool ends_row(int64_t b) const { return stop_[b] <= (b + 1) * B; }
-  // Which lanes hold an edge, and not a copy.
+  // A mask of the lanes that hold a real edge, and not padding.
   FG_INLINE auto live(int64_t b) const {
     return (iota<Int<T>>() & (B - 1)) < Int<T>(stop_[b] - b * B);
   }
@@ -36,12 +36,12 @@ class Blocks {
     __builtin_prefetch(csr_.col + next_slot_ + b * B, 0, 2);
     if (with_ids_) __builtin_prefetch(csr_.edge + next_slot_ + b * B, 0, 2);
   }
-  // The end of a run of whole rows that has about `blocks` blocks.
+  // The end of about `blocks` blocks from `begin`, rounded up to the end of a row.
   int64_t whole_rows(int64_t begin, int64_t blocks) const {
     return last_of_row(min(begin + blocks, count) - 1) + 1;
   }
 
-  // Lists the rows [first, last), each with its added loop last. empty(i) gets those with no edges.
+  // Lists the rows [first, last), with any added self loop last. Calls empty(i) for an empty row.
   template <class F>
   __attribute__((noinline)) void list(int64_t first, int64_t last, F empty) {
     const Csr csr = csr_;
@@ -95,7 +95,7 @@ class Blocks {
   Buffer<uint32_t> node_, stop_;  // for each block: its row, and where that row's edges end
 };
 
-// A block's rows in an array: one for each edge. It is also an operand, as cpu_heads.h uses them.
+// Pointers to one row of an array for each edge of a block. Usable as an operand in cpu_heads.h.
 template <class T>
 struct Rows {
   T* row[kBlock<T>];
@@ -135,13 +135,13 @@ class Prefetcher {
   }
 
  private:
-  static constexpr size_t kCached = 192 << 10;  // bytes that stay in any second-level cache
+  static constexpr size_t kCached = 192 << 10;  // an array of this many bytes fits any L2 cache
   const void* array_;
   int64_t width_, last_;
 };
 
-// Scratch that starts as zeros, so that the lanes past the last head hold no slow subnormals. A
-// whole vector may be read from any place in it.
+// Zero-initialised scratch memory, so that unused lanes never hold subnormals, which are slow. It
+// is padded so that a whole vector can be read at any position.
 template <class T>
 class Zeroed {
  public:
@@ -158,8 +158,8 @@ class Zeroed {
   int64_t count_ = -1;
 };
 
-// The sums of the row that is being walked. A hub's are set aside after every kRun edges, which
-// keeps their rounding error small. Whoever reads a row's sums must leave zeros.
+// The running sums of the current row. In a long row they are moved to a second buffer after every
+// kRun edges, to limit rounding error. Read them with `take`, which resets them for the next row.
 template <class T>
 class RowSums {
  public:
@@ -192,7 +192,7 @@ class RowSums {
   Zeroed<T> sums_, aside_;
 };
 
-// Reads a vector of sums, and leaves zeros.
+// Reads a vector of sums, and resets it to zero.
 template <class T>
 FG_INLINE Vec<T> take(T* sums) {
   const Vec<T> value = load(sums);

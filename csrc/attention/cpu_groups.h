@@ -1,5 +1,6 @@
-// A block's numbers per edge and head, such as its logits. They lie as [head][edge], so that a head
-// fills 128 bits, within which shuffles are cheap, and a vector holds a group of one to four heads.
+// Values with one number per edge and head of a block, such as its logits. The layout is
+// [head][edge], so each head fills 128 bits, within which shuffles are cheap. A vector then holds a
+// "group" of one to four heads.
 #pragma once
 #include "cpu_blocks.h"
 
@@ -7,7 +8,7 @@ namespace fg::FG_ISA {
 
 constexpr int kGroup = kBytes / 16;  // heads in a vector
 
-// The vector of N lanes whose lane l is lane Index::of(l) of a, or of b if that is past a's end.
+// A constant shuffle: lane l of the result is lane Index::of(l) of a and b concatenated.
 template <class Index, class V, size_t... I>
 FG_INLINE auto pick(V a, V b, std::index_sequence<I...>) {
   return __builtin_shufflevector(a, b, Index::of(I)...);
@@ -17,20 +18,20 @@ FG_INLINE auto pick(V a, V b) {
   return pick<Index>(a, b, std::make_index_sequence<N>());
 }
 
-// A group of heads, and moves between its vector and rows that have a number for each head.
+// A group of heads. Its methods transfer data between its vector and arrays [rows, heads].
 template <class T, bool kWhole>
 struct Group {
   using V = Vec<T>;
   static constexpr int W = kLanes<T>, B = kBlock<T>;
-  int64_t head;   // the first
-  int remainder;  // how many heads it has, unless it is whole
+  int64_t head;   // its first head
+  int remainder;  // its number of heads, if not kWhole
 
   FG_INLINE int size() const { return kWhole ? kGroup : kGroup == 2 ? 1 : remainder; }
-  FG_INLINE int64_t at() const { return head * B; }  // its place among a block's numbers
+  FG_INLINE int64_t at() const { return head * B; }  // its offset in a block's values
 
-  // One row's numbers, repeated for each edge.
+  // Reads one row's value for each head, and repeats it for every edge.
   FG_INLINE V own(const T* row) const { return pick<Repeat, W>(read(row), V{}); }
-  // Writes the numbers of the first edge.
+  // The reverse: writes the first edge's value for each head to one row.
   FG_INLINE void set_own(T* row, V value) const { write<0>(row, pick<ByEdge, W>(value, value)); }
 
   FG_INLINE V gather(const Rows<T>& rows) const {
@@ -42,14 +43,14 @@ struct Group {
     else
       return pick<Zip<2, W / 2>, W>(pair(0), pair(2));
   }
-  // Last edge first, so that an edge is written after its copies.
+  // Writes in reverse order, so that a real edge overwrites the padding lanes that repeat it.
   FG_INLINE void scatter(const Rows<T>& rows, V value) const {
     const V by_edge = pick<ByEdge, W>(value, value);
     if constexpr (B == 4) write<3>(rows.row[3], by_edge), write<2>(rows.row[2], by_edge);
     write<1>(rows.row[1], by_edge), write<0>(rows.row[0], by_edge);
   }
 
-  // Dropout's factors.
+  // The dropout factor of each edge and head: 0 or `boost`.
   FG_INLINE V dropout(const AttentionInputs& in, const uint32_t* ids) const {
     using Words = Vec<uint32_t, W>;
     const auto mix = [](auto x) FG_LAMBDA {
@@ -118,13 +119,13 @@ FG_INLINE void for_groups(int64_t heads, F body) {
   if (kGroup > 1 && head < heads) body(Group<T, false>{head, int(heads - head)});
 }
 
-// The room that a block's numbers take.
+// The number of elements in one block's [head][edge] values.
 template <class T>
 constexpr int64_t block_size(int64_t heads) {
   return round_up(heads, kGroup) * kBlock<T>;
 }
 
-// Combines each head's edges, and leaves the result in all of them.
+// Reduces over each head's edges, and broadcasts the result back to those edges.
 template <int D = 1, class V, class F>
 FG_INLINE V over_block(V v, F combine) {
   V other = v;

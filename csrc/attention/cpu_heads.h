@@ -1,28 +1,29 @@
-// What attention does with the features of a block of edges: a dot product for each head, or a sum
-// with a weight for each head. Both read the block's rows side by side, from start to end. Sums
-// live in the first-level cache and are updated once for each block, so no width runs out of
-// registers, and no row is fetched twice.
+// Attention's two operations on the features of a block of edges: a dot product per head, and a sum
+// weighted per head. Both read the block's rows together, from start to end. The sums are kept in
+// the L1 cache and updated once per block, so any width works without running out of registers or
+// reading a row twice.
 #pragma once
 #include "cpu_groups.h"
 
 namespace fg::FG_ISA {
 
-// How a vector lies in its head. If a head is no whole number of vectors, its last one overlaps the
-// one before. That needs no masked load, which would wait for the cache line after the row too.
-// Only a head narrower than a vector is partial.
+// How a vector fits in its head. If a head's width is not a multiple of the vector width, its last
+// vector overlaps the previous one. That avoids a masked load, which would also wait for the cache
+// line after the row. Only a head that is narrower than a vector needs a partial load.
 enum class Fit { Whole, Overlapping, Partial };
 
-// Where a vector lies in a row of features, and in a row of sums, whose heads fill whole vectors.
+// A vector's offset in a row of features, and in a row of sums, where heads are padded to vectors.
 template <class T, Fit kFit>
 struct Place {
   int64_t feature, sum;
-  const Part<T>& tail;  // the lanes by which a head exceeds its whole vectors
+  const Part<T>& tail;  // the lanes of a head that are left over after its whole vectors
   bool more = true;     // whether the row has room for a whole vector here
 
   FG_INLINE Vec<T> operator()(const T* row) const {
     return kFit == Fit::Partial ? tail.load(row + feature) : load(row + feature);
   }
-  // Rows are written in order, so it may spill into later heads: a masked store is slow on AVX2.
+  // Masked stores are slow on AVX2, so this may overwrite later heads, which are written
+  // afterwards.
   FG_INLINE void set(T* row, Vec<T> value) const {
     kFit == Fit::Partial && (kBytes == 64 || !more) ? tail.store(row + feature, value)
                                                     : store(row + feature, value);
@@ -34,7 +35,7 @@ struct Place {
   }
 };
 
-// An operand is called as (place, edge). This one has the same row for all of a block's edges.
+// An operand is a callable (place, edge) -> vector. This one returns the same row for every edge.
 template <class T>
 struct OneRow {
   const T* row;
@@ -44,7 +45,8 @@ struct OneRow {
   }
 };
 
-// The heads of a row. `kShared` of them fill a vector exactly; with 0 they have any width.
+// The layout of a row's heads. If kShared > 0, exactly that many heads fill one vector. If it is 0,
+// heads may have any width.
 template <class T, int kShared = 0, bool kEdgeFeatures = false>
 struct Heads {
   using Type = T;
@@ -60,7 +62,7 @@ struct Heads {
   FG_INLINE Rows<T> rows(const void* array, const uint32_t* index) const {
     return {array, index, features};
   }
-  // `nodes` plus the block's rows of `edges`, if there are any.
+  // The operand `nodes`, plus the block's rows of the edge features `edges` if those are not null.
   template <class Nodes>
   FG_INLINE auto with_edges(Nodes nodes, const void* edges, const uint32_t* ids) const {
     if constexpr (kEdgeFeatures)
@@ -97,7 +99,8 @@ struct Heads {
     for_slices([&](int64_t, auto vectors) FG_LAMBDA { vectors(body); });
   }
 
-  // Each edge's number among a block's `numbers`, spread over the lanes of a slice's heads.
+  // Sets factor[u] to edge u's value in `numbers`, broadcast over the lanes of each head of a
+  // slice.
   template <int U = 0>
   FG_INLINE void spread(const T* numbers, int64_t head, V* factor) const {
     if constexpr (kShared > 1)
@@ -139,7 +142,8 @@ struct Heads {
     });
   }
 
-  // Each edge's row of `out` = weights[head][edge] rows(place, edge). Copies are written first.
+  // Sets each edge's row of `out` to weights[head][edge] rows(place, edge). The edges are written
+  // in reverse order, so that a real edge overwrites the padding that repeats it.
   template <class F>
   FG_INLINE void set_weighted(Rows<T> out, const T* weights, F rows) const {
     for_slices([&](int64_t head, auto vectors) FG_LAMBDA {
@@ -152,7 +156,7 @@ struct Heads {
     });
   }
 
-  // A block's logits, but for the dot product's scale. Both ends' walks get the same bits.
+  // A block's logits, without the dot product's scale. Forward and backward round them identically.
   template <class Query, class Key>
   FG_INLINE void logits(T* out, const AttentionInputs& in, Query query, Key key) const {
     if (in.form == Form::Dot) return dots(out, query, key);
@@ -168,7 +172,7 @@ struct Heads {
   struct Spread {
     static constexpr int of(int l) { return l / (W / kShared) * B + U; }
   };
-  // The first (S = 0) or second of the two parts of a head that `fold` adds in each of N lanes.
+  // The shuffle that selects the first (S = 0) or second half of each head in a vector of N lanes.
   template <int N, int S>
   struct Half {
     static constexpr int kLength = N / 2 / (kShared ? kShared : 1);
@@ -196,7 +200,7 @@ void with_heads(const AttentionInputs& in, F body) {
   body(Heads<T>{heads, width});
 }
 
-// The room that a row of sums takes.
+// The number of elements in a row of sums.
 template <class T>
 constexpr int64_t sums_size(const AttentionInputs& in) {
   return in.heads * round_up(in.width, kLanes<T>);
@@ -221,7 +225,7 @@ FG_INLINE void prefetch_own(int64_t node, int64_t features, Arrays... arrays) {
   (prefetch(arrays), ...);
 }
 
-// Work per edge, in features.
+// The estimated work per edge, in features, for dividing rows between threads.
 constexpr int64_t edge_cost(int64_t heads, int64_t width) { return heads * (width + 8) + 16; }
 
 }  // namespace fg::FG_ISA

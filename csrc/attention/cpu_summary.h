@@ -1,4 +1,4 @@
-// Step 1 of attention's backward: all that the walk over sources needs to know of each target.
+// Step 1 of attention's backward: packs the per-target values that step 2 reads for every edge.
 #pragma once
 #include "cpu_heads.h"
 
@@ -29,7 +29,7 @@ class Summary {
   FG_INLINE void write(G group, const Rows<T>& rows, V (&field)[kFields]) const {
     FG_UNROLL
     for (int f = 0; f < kFields; f += B) {
-      turn(field + f);
+      transpose_heads(field + f);
       FG_UNROLL
       for (int u = 0; u < B; ++u)
         Part<T>{group.size() * B}.store(rows.row[u] + f / B * size_ + group.at(), field[f + u]);
@@ -40,7 +40,7 @@ class Summary {
     for (int f = 0; f < kFields; f += B) {
       FG_UNROLL
       for (int u = 0; u < B; ++u) field[f + u] = load(rows.row[u] + f / B * size_ + at);
-      turn(field + f);
+      transpose_heads(field + f);
     }
   }
   FG_INLINE void prefetch(const uint32_t* nodes) const {
@@ -50,7 +50,7 @@ class Summary {
 
  private:
   // Transposes each head's square of B vectors by B lanes.
-  static FG_INLINE void turn(V* v) {
+  static FG_INLINE void transpose_heads(V* v) {
     if constexpr (B == 2) {
       exchange<1>(v[0], v[1]);
     } else {

@@ -1,6 +1,6 @@
-// Attention's forward: one walk over the targets, with an online softmax that rescales once for
-// each batch of edges. Each source's row is gathered once. The backward of a plain softmax is here
-// too.
+// Attention's forward in CUDA: one pass over each target's edges, with an online softmax that
+// rescales once per batch of edges. A source's row is loaded once per edge. This file also has the
+// backward of `edge_softmax`.
 #include "heads.cuh"
 
 namespace fg::cuda {
@@ -14,7 +14,7 @@ struct ForwardArgs {
   float *stats, *weights;
 };
 
-// The state is V weighted sums, their total weight, and the peak that both are relative to.
+// The state is V weighted sums, their total weight, and the maximum logit that both are scaled by.
 template <class T, int V, Form F>
 struct Attend : Summed<V + 2> {
   using Args = ForwardArgs;
@@ -53,8 +53,8 @@ struct Attend : Summed<V + 2> {
       if constexpr (F == Form::Dot) key[u] = keys[edges[u].other];
     }
     if constexpr (F == Form::Gat) {
-      // `own` is `target`, but seems to depend on all the gathers. Otherwise the assembler starts
-      // on the values only when the scores have come, and each batch waits for L2 twice.
+      // `own` equals `target`, but has a fake dependency on all the loads above. Without it, the
+      // assembler delays the value loads until the scores arrive, so each batch waits for L2 twice.
       unsigned gathered = 0;
 #pragma unroll
       for (int u = 0; u < kBatch; ++u) gathered |= value[u].word[0] | __float_as_uint(logit[u]);
@@ -71,7 +71,7 @@ struct Attend : Summed<V + 2> {
     return logit;
   }
 
-  FG_DEVICE void raise_peak(float peak) {
+  FG_DEVICE void update_peak(float peak) {
     peak = fmaxf(peak, state[kPeak]);
     const float shrink = __expf(state[kPeak] - peak);
 #pragma unroll
@@ -86,7 +86,7 @@ struct Attend : Summed<V + 2> {
     float peak = logit[0];
 #pragma unroll
     for (int u = 1; u < kBatch; ++u) peak = fmaxf(peak, logit[u]);
-    raise_peak(peak);
+    update_peak(peak);
     at.with_edges(F == Form::Dot ? a.heads.edge_value : nullptr, edges, [&](auto add) {
 #pragma unroll
       for (int u = 0; u < kBatch; ++u) {
@@ -103,7 +103,7 @@ struct Attend : Summed<V + 2> {
   }
 
   FG_DEVICE void merge(const Floats<V + 2>& other) {
-    raise_peak(other[kPeak]);
+    update_peak(other[kPeak]);
     const float shrink = __expf(other[kPeak] - state[kPeak]);
 #pragma unroll
     for (int i = 0; i <= kTotal; ++i) state[i] = fmaf(shrink, other[i], state[i]);
@@ -154,7 +154,8 @@ struct SoftmaxArgs {
   float *deltas, *out;
 };
 
-// The two walks of a softmax's backward, with a lane for each head. The first finds Σ weights grad.
+// The two passes of the softmax's backward, with one lane per head. The first sums weights * grad,
+// and the second (kWrites) writes the result.
 template <bool kWrites>
 struct SoftmaxBackward : std::conditional_t<kWrites, Stateless, Summed<1>> {
   using Args = SoftmaxArgs;

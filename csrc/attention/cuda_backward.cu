@@ -1,5 +1,5 @@
-// Attention's backward, in the three steps of attention.h. Each walk writes only its own rows and
-// edges, so nothing is added atomically.
+// Attention's backward in CUDA, in the three steps of attention.h. Each team of lanes writes only
+// to its own row and that row's edges, so no atomics are needed.
 #include "heads.cuh"
 
 namespace fg::cuda {
@@ -10,18 +10,19 @@ struct BackwardArgs {
   const void *sum, *stats, *grad_out, *grad_weights, *weights_delta;
   AttentionTerms grad;
   int64_t targets;
-  float* summary;  // [targets, heads, 4]: all that a source needs, in one gather
-  // [slots, heads]: the gradient of the logit, or of what goes into GAT's leaky ReLU or into the
-  // dot product's scale.
+  float* summary;  // [targets, heads, 4]: packed so that step 2 needs one load per edge
+  // [slots, heads]: the gradient of the logit for GATv2, of the leaky ReLU's input for GAT, and of
+  // the unscaled product for the dot product.
   float* grad_logits;
-  const float* dots = nullptr;  // wide heads: [slots, heads], the dot product in d
-  float* att_parts = nullptr;   // GATv2: [blocks, heads, width], to be summed into att's gradient
+  const float* dots =
+      nullptr;                 // for wide heads: [slots, heads], the dot product in attention.h's d
+  float* att_parts = nullptr;  // GATv2: [blocks, heads, width], to be summed into att's gradient
 };
 enum Summary { kTargetScore, kPeak, kScale, kDelta };
 
 FG_DEVICE float leaky_slope(float z, float slope) { return z > 0 ? 1 : slope; }
 
-// Step 1. The `lanes` of one head, at most a warp, stride over its packs.
+// Step 1. Each head gets up to a warp of lanes, which loop over its packs.
 template <class T, int V>
 __global__ void __launch_bounds__(kThreads) summary_kernel(const BackwardArgs a) {
   const int heads = a.heads.count, width = a.heads.width, lanes = min(a.heads.lanes, kWarp);
@@ -76,7 +77,7 @@ struct Sources : Summed<N> {
         att(at.att(F == Form::V2)),
         source(at.scalar(a.heads.source, row, F == Form::Gat)) {}
 
-  // Writes factor row[i] as the gradient of an edge's features, if there are any.
+  // Writes factor * row as the gradient of an edge's features, unless `array` is null.
   template <class Row>
   FG_DEVICE void write_edge(void* array, const Edge& edge, float factor, const Row& row) const {
     if (!array || !at.in_features) return;
@@ -112,36 +113,36 @@ struct Sources : Summed<N> {
         if constexpr (F == Form::Gat) logit[u] = leaky(z, h.slope);
         const float p = __expf(logit[u] - target[u][kPeak]) * target[u][kScale];
         const float d = dot[u] * dropout[u] + direct[u] * (F == Form::Dot ? 1 : dropout[u]);
-        float pull = target[u][kScale] == 1 ? 0 : p * (d - target[u][kDelta]);
-        if constexpr (F == Form::Gat) state[V] += pull *= leaky_slope(z, h.slope);
-        if constexpr (F == Form::Dot) pull *= h.dot_scale;
-        if (at.leads) a.grad_logits[at.head_of(edges[u].id)] = pull;
+        float grad_logit = target[u][kScale] == 1 ? 0 : p * (d - target[u][kDelta]);
+        if constexpr (F == Form::Gat) state[V] += grad_logit *= leaky_slope(z, h.slope);
+        if constexpr (F == Form::Dot) grad_logit *= h.dot_scale;
+        if (at.leads) a.grad_logits[at.head_of(edges[u].id)] = grad_logit;
 
         const float weight = p * dropout[u];
 #pragma unroll
         for (int i = 0; i < V; ++i) state[i] = fmaf(weight, grad[u][i], state[i]);
         if constexpr (F == Form::Dot) {
 #pragma unroll
-          for (int i = 0; i < V; ++i) state[V + i] = fmaf(pull, query[u][i], state[V + i]);
-          write_edge(a.grad.edge_key, edges[u], pull, query[u]);
+          for (int i = 0; i < V; ++i) state[V + i] = fmaf(grad_logit, query[u][i], state[V + i]);
+          write_edge(a.grad.edge_key, edges[u], grad_logit, query[u]);
           write_edge(a.grad.edge_value, edges[u], weight, grad[u]);
         } else if constexpr (F == Form::V2) {
-          Floats<V> slopes;  // of the logit, by each feature
+          Floats<V> slopes;  // the derivative of the logit with respect to each feature
 #pragma unroll
           for (int i = 0; i < V; ++i) {
-            const float joined = query[u][i] + add(value[i], u, i);
-            const float slope = leaky_slope(joined, h.slope);
+            const float input = query[u][i] + add(value[i], u, i);
+            const float slope = leaky_slope(input, h.slope);
             slopes[i] = slope * att[i];
-            state[i] = fmaf(pull, slopes[i], state[i]);
-            grad_att[i] = fmaf(pull * slope, joined, grad_att[i]);
+            state[i] = fmaf(grad_logit, slopes[i], state[i]);
+            grad_att[i] = fmaf(grad_logit * slope, input, grad_att[i]);
           }
-          write_edge(a.grad.edge_key, edges[u], pull, slopes);
+          write_edge(a.grad.edge_key, edges[u], grad_logit, slopes);
         }
       }
     });
   }
 
-  // Adds up the block's shares of grad_att, column by column.
+  // Sums the contributions of this block's threads to grad_att, column by column.
   FG_DEVICE void end_block(unsigned block, int column_lanes) {
     Parts& parts = shared_memory<Parts>();
 #pragma unroll
@@ -184,7 +185,7 @@ struct Targets : Summed<V> {
         query(F == Form::V2 ? at.features(a.heads.query)[row] : Pack<T, V>{}) {}
 
   FG_DEVICE void visit(const Batch& edges) {
-    const auto pull = at.per_edge(a.grad_logits, edges);
+    const auto grad_logit = at.per_edge(a.grad_logits, edges);
     Pack<T, V> key[kBatch];
 #pragma unroll
     for (int u = 0; u < kBatch; ++u)
@@ -195,7 +196,7 @@ struct Targets : Summed<V> {
         const int u = n / V, i = n % V;
         float factor = F == Form::Gat ? 1 : add(key[u][i], u, i);
         if constexpr (F == Form::V2) factor = leaky_slope(query[i] + factor, a.heads.slope);
-        state[i] = fmaf(pull[u], factor, state[i]);
+        state[i] = fmaf(grad_logit[u], factor, state[i]);
       }
     });
   }
@@ -212,7 +213,7 @@ struct Targets : Summed<V> {
 };
 
 struct FoldArgs {
-  static constexpr int kRows = 64;  // that one thread adds up
+  static constexpr int kRows = 64;  // the rows that one thread adds up
   const float* in;                  // [rows, width]
   float* out;                       // [ceil(rows / kRows), width]
   int64_t rows, width;
@@ -229,7 +230,7 @@ __global__ void __launch_bounds__(kThreads) fold_kernel(const FoldArgs a) {
   a.out[thread] = sum;
 }
 
-// out [width] = the sum of the rows of `in`, as a fixed tree.
+// out [width] = the sum of the rows of `in`, in a fixed order.
 void sum_rows(const float* in, int64_t rows, int64_t width, void* out, const Context& context) {
   if (rows == 0) return context.zero(out, width);
   const int64_t left = ceil_div(rows, FoldArgs::kRows);

@@ -1,8 +1,8 @@
-// What attention's walks share. A lane owns one pack of one head, and every lane of a head
-// works out that head's softmax for itself, which costs less than passing it around.
+// Code shared by the CUDA attention kernels. Each lane handles one pack of one head. Every lane of
+// a head computes that head's softmax redundantly, which is cheaper than communicating it.
 //
-// A head of up to 32 packs lies within a warp, so its dot products are summed by shuffles in the
-// same pass. For a wider head, a pass of its own writes them first, one float per edge and head.
+// A head of up to 32 packs fits in a warp, so its dot products are summed by shuffles in the same
+// kernel. For a "wide" head, with more packs, a separate kernel first stores them in memory.
 #pragma once
 #include "../aggregate/dots.cuh"
 
@@ -10,13 +10,13 @@ namespace fg::cuda {
 
 struct Heads : AttentionTerms {
   int count, width;
-  int lanes = 1;  // of one head; a power of two where they add up a dot product
+  int lanes = 1;  // per head; a power of two if they have to sum a dot product
   float slope, dot_scale, boost;
   const int32_t* seed;
   uint32_t threshold;
-  unsigned zero = 0;  // that the compiler cannot see: see `Attend`
+  unsigned zero = 0;  // a zero that the compiler cannot optimise away: see `Attend::gather`
   bool wide = false;
-  const float* logits = nullptr;  // wide heads, but for GAT: [slots, heads]
+  const float* logits = nullptr;  // [slots, heads], for wide heads of GATv2 or the dot product
 
   explicit Heads(const AttentionInputs& in)
       : AttentionTerms(in),
@@ -30,7 +30,7 @@ struct Heads : AttentionTerms {
     row_width(in.heads * in.width);
   }
 
-  // Gives each pack of a head a lane. A head of no features still has its softmax.
+  // Assigns one lane to each pack of a head. A head of width 0 gets one lane, for its softmax.
   void spread(int pack, bool with_dots) {
     lanes = std::max(width / pack, 1);
     wide = lanes > kWarp;
@@ -43,7 +43,7 @@ struct Heads : AttentionTerms {
   }
 };
 
-// Calls body(form), where form() is a constant.
+// Calls body(form), with the form as a compile-time constant.
 template <class Body>
 void with_form(Form form, Body body) {
   if (form == Form::Gat) return body(std::integral_constant<Form, Form::Gat>());
@@ -55,7 +55,7 @@ inline Edges attention_edges(const AttentionInputs& in, const Csr& csr) {
   return {csr, in.self_loops, in.self_loops ? int(std::min(csr.rows, csr.cols)) : 0};
 }
 
-// [slots, heads]: <own[i], other[j] + added[e]>, or with `att`, GATv2's logits.
+// Computes [slots, heads]: <own[i], other[j] + added[e]>, or GATv2's logits if `att` is given.
 inline float* wide_dots(const AttentionInputs& in, const void* own, const void* other,
                         const void* added, const void* att, const Context& context) {
   float* out = context.scratch<float>(in.slots * in.heads);
@@ -76,7 +76,7 @@ FG_DEVICE uint32_t mix(uint32_t x) {
   return x ^ (x >> 16);
 }
 
-// A lane's place among the heads.
+// The head and pack that one lane handles. `leads` is true in the first lane of each head.
 template <class T, int V>
 struct HeadLane {
   const Heads& h;
@@ -99,7 +99,7 @@ struct HeadLane {
   FG_DEVICE Strided<T, V> features(const void* array) const {
     return {array, h.count * h.width, offset, in_features};
   }
-  // Of an optional [nodes or slots, heads, N] array.
+  // This head's entries in an optional array [nodes or slots, heads, N].
   template <int N = 1>
   FG_DEVICE Strided<float, N> scalars(const void* array) const {
     return {array, N * h.count, N * head, in_head};
@@ -113,7 +113,7 @@ struct HeadLane {
   FG_DEVICE float peak(const void* stats) const { return scalar(stats, 2 * int64_t(row)); }
   FG_DEVICE float scale(const void* stats) const { return scalar(stats, 2 * int64_t(row) + 1); }
 
-  // From an optional [slots, heads] array.
+  // This head's value for each edge, from an array [slots, heads]. Zeros if the array is null.
   FG_DEVICE Floats<kBatch> per_edge(const void* array, const Batch& edges) const {
     Floats<kBatch> values{};
     if (!array) return values;
@@ -134,7 +134,7 @@ struct HeadLane {
   }
 
   // Calls body(add), where add(x, u, i) is x plus feature i of edge u in an optional array
-  // [slots, heads, width]. The body is compiled twice, so that it pays only if there is one.
+  // [slots, heads, width]. The body is compiled twice, so a null array adds no work.
   template <class Body>
   FG_DEVICE void with_edges(const void* array, const Batch& edges, Body body) const {
     if (!array) return body([](float x, int, int) { return x; });
@@ -145,8 +145,8 @@ struct HeadLane {
     body([&](float x, int u, int i) { return x + added[u][i]; });
   }
 
-  // Σ over the head of term(first(u, i), second(u, i) + added[e], i, sum), for each edge u. If the
-  // head is wide, `ready` holds those sums.
+  // For each edge u, accumulates sum = term(first(u, i), second(u, i) + added[e], i, sum) over the
+  // head's features i. For a wide head, the sums were precomputed in `ready`.
   template <class First, class Second, class Term>
   FG_DEVICE Floats<kBatch> head_sums(const Batch& edges, const float* ready, First first,
                                      Second second, const void* added, Term term) const {
@@ -170,7 +170,7 @@ struct HeadLane {
                      [](float x, float y, int, float sum) { return fmaf(x, y, sum); });
   }
 
-  // The logits of GATv2 or of the dot product. Both ends' walks get the same bits.
+  // The logits of GATv2 or of the dot product. Forward and backward round them identically.
   template <Form F, class Query, class Key>
   FG_DEVICE Floats<kBatch> logits(const Batch& edges, const Pack<float, V>& att, Query query,
                                   Key key) const {
@@ -188,7 +188,7 @@ struct HeadLane {
   }
 };
 
-// An operand of `head_sums`: the walked node's own pack, or a pack for each edge.
+// An operand of `head_sums`: the row's own pack for all edges, or a separate pack for each edge.
 template <class T, int V>
 FG_DEVICE auto operand(const Pack<T, V>& own) {
   return [&](int, int i) { return own[i]; };

@@ -1,4 +1,5 @@
-// A torch tensor as the bindings see it. It is read through DLPack, so nothing links libtorch.
+// Converts a torch tensor to an `Array` for the bindings, and validates it. Tensors are read
+// through DLPack, so the extensions do not link libtorch.
 #pragma once
 #include <pybind11/pybind11.h>
 #include <sys/mman.h>
@@ -35,7 +36,7 @@ struct Array {
 
 using A = const Array&;
 
-// Faulting in a fresh output 4 kB at a time can cost more than computing it.
+// The page faults of writing a new output in 4 kB pages can take longer than computing it.
 inline void ask_for_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] size_t bytes) {
 #ifdef MADV_HUGEPAGE
   constexpr uintptr_t kHuge = 2 << 20;
@@ -53,7 +54,7 @@ inline void ask_for_huge_pages(A a) {
   ask_for_huge_pages(a.data, bytes);
 }
 
-// Hands out an array's memory only after checking its type, shape, layout and device.
+// Returns an array's data pointer after checking its type, shape, layout and device.
 struct Checker {
   const char* op;
   int device;
@@ -104,8 +105,9 @@ struct Checker {
             longest_row(ptr)};
   }
 
-  // Whoever builds a pattern may note a bound on its rows' lengths, as `ptr.longest_row`. Only the
-  // GPU module asks. A bound that is too low costs speed, and changes no result beyond rounding.
+  // The code that builds a CSR may store an upper bound on its row lengths in the Python attribute
+  // `ptr.longest_row`. Only the CUDA module reads it. A bound that is too low makes kernels slower,
+  // but changes results only by rounding.
   static int64_t longest_row([[maybe_unused]] const Array& ptr) {
 #ifdef FG_ARCHITECTURES
     if (ptr.present)
@@ -126,7 +128,8 @@ struct pybind11::detail::type_caster<fg::Array> {
     const fg::dlpack::Exchange* exchange;
   };
 
-  // Never freed, because the interpreter may be gone by then. A module calls this when it loads.
+  // Looks up torch's DLPack interface once, when a module loads. The result is never freed, because
+  // the interpreter may already have shut down when static destructors run.
   static const Torch& torch() {
     static const Torch* found = [] {
       const object tensor = module_::import("torch").attr("Tensor");

@@ -1,12 +1,15 @@
-// The Python face of the primitives, the same for every back end. Each op's folder has its own
-// bind.h, and Triton's launchers take the same arguments in the same order.
+// The Python bindings of the primitives, shared by the CPU and CUDA modules. Each op's folder has
+// its own bind.h. The Triton launchers take the same arguments in the same order.
 //
-// A Backend has
-//   Checker checker(const char* op, const Array& features), which refuses a type or device that it
-//     cannot serve;
-//   Checker index_checker(const char* op, const Array& indices), which refuses only a device;
-//   void run(const Args&, int device), for each contract that it has a kernel for;
-//   kIsCpu, for the primitives that a GPU leaves to their plain-torch defaults.
+// A Backend must provide:
+//   Checker checker(const char* op, const Array& features)
+//       Rejects a dtype or device that the back end does not support.
+//   Checker index_checker(const char* op, const Array& indices)
+//       The same for integer arrays: it checks only the device.
+//   void run(const Args&, int device)
+//       One overload for each argument struct that it has a kernel for.
+//   kIsCpu
+//       Whether to bind the primitives that have only CPU kernels.
 #pragma once
 #include "../aggregate/bind.h"
 #include "../attention/bind.h"

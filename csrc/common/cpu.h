@@ -1,7 +1,9 @@
-// What the CPU module and the kernels of each instruction set know of each other.
+// The interface between the CPU module and the kernels, which are compiled once per instruction
+// set.
 //
-// Nothing here is inline. The linker keeps one copy of a shared inline function, and it might be
-// the AVX-512 one. For the same reason the kernels use no standard containers.
+// Nothing here may be inline. The linker keeps only one copy of a shared inline function, and if
+// that is the AVX-512 copy it crashes other processors. For the same reason the kernels use no
+// standard containers.
 #pragma once
 #include <cstddef>
 
@@ -14,15 +16,16 @@
 
 namespace fg {
 
-// The number of torch's threads, and `work(context, index)` run on that many of them at most.
+// The number of torch's threads.
 int thread_count();
+// Calls work(context, index) for each index < workers, in parallel on torch's threads.
 void run_workers(int workers, void (*work)(void*, int), void* context);
 
 // 64-byte aligned scratch. Throws std::bad_alloc.
 void* allocate(size_t bytes);
 void release(void* memory);
 
-// How top-k searches a graph. Tests and benchmarks force one; otherwise its shape decides.
+// The algorithm of a top-k search. It is chosen by shape, unless a test or benchmark forces one.
 enum class Search { ByShape, Product, Filter, Tree, FilterByHalves, ProductByHalves };
 
 // Lets Ctrl-C end a long kernel. Any of its threads may call `check`, which then throws.

@@ -1,4 +1,4 @@
-// Rows that are stored in bfloat16, and computed on as vectors of floats.
+// Loads and stores for rows in bfloat16. All arithmetic on them is done in float.
 #pragma once
 #include "cpu_lanes.h"
 #include "types.h"
@@ -6,7 +6,7 @@
 namespace fg::FG_ISA {
 
 struct BFloat16 {
-  uint16_t bits;  // the upper half of a float's
+  uint16_t bits;  // the upper 16 bits of a float
 };
 
 // The type in which features stored as S are summed.
@@ -33,7 +33,8 @@ FG_INLINE Vec<float> load(const BFloat16* p) {
 #endif
 }
 
-// Rounds to the nearest, and ties to even. The carry could turn a NaN into a number.
+// Rounds to nearest, ties to even. NaN is handled separately, since rounding could make it a
+// number.
 FG_INLINE Vec<uint16_t, kLanes<float>> to_bfloat16(Vec<float> v) {
   const Vec<uint32_t> word = Vec<uint32_t>(v), rounded = (word + 0x7fff + (word >> 16 & 1)) >> 16;
   return __builtin_convertvector(v == v ? rounded : 0x7fc0, Vec<uint16_t, kLanes<float>>);
@@ -44,7 +45,7 @@ FG_INLINE void store(BFloat16* p, Vec<float> v) {
   __builtin_memcpy(p, &halves, sizeof halves);
 }
 
-// A `Part`'s load and store, for any type of storage.
+// Partial loads and stores, overloaded so that the same kernel works for every storage type.
 template <class T>
 FG_INLINE Vec<T> load(const Part<T>& part, const T* p) {
   return part.load(p);

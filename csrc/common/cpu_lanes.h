@@ -1,10 +1,10 @@
-// Arithmetic built on the vector type: across lanes, along a row, and the exponential.
+// Helpers on the vector type: reductions across lanes, loops along a row, and the exponential.
 #pragma once
 #include "cpu_vec.h"
 
 namespace fg::FG_ISA {
 
-// Swaps the lanes of a whose index has bit D with the lanes of b whose index lacks it.
+// Swaps each lane of a whose index has bit D set with the lane of b that has that bit cleared.
 template <int D, class V, size_t... I>
 FG_INLINE void exchange(V& a, V& b, std::index_sequence<I...>) {
   constexpr int W = sizeof...(I);
@@ -26,7 +26,7 @@ FG_INLINE void transpose(V* v) {
   if constexpr (D > 1) transpose<V, D / 2>(v);
 }
 
-// In each part of P lanes: the sums of a's adjacent lanes, then of b's.
+// A horizontal add. Each group of P lanes gets the sums of a's adjacent pairs, and then of b's.
 template <int P, class V, size_t... I>
 FG_INLINE V pair_sums(V a, V b, std::index_sequence<I...>) {
   constexpr int W = sizeof...(I);
@@ -52,11 +52,12 @@ FG_INLINE V interleave_halves(V v, std::index_sequence<I...>) {
                                  (I / R % 2 * (sizeof...(I) / 2) + I / (2 * R) * R + I % R)...);
 }
 
-// Sums each run of N lanes in N vectors, always in the same tree. By default, lane l is v[l]'s sum.
+// Sums each group of N consecutive lanes in each of N vectors, in a fixed order. With the default
+// N, lane l of the result is the sum of all lanes of v[l].
 template <class V, int N = kLanes<Lane<V>>>
 FG_INLINE V lane_sums(const V* v) {
   constexpr int W = kLanes<Lane<V>>, H = W / 2;
-  // AVX2 crosses the halves of a vector slowly, so there that is done once, at the end.
+  // On AVX2, shuffles between the two halves of a vector are slow, so only the last step uses one.
   if constexpr (kBytes != 32 || N == 1) {
     return sums_in_parts<W, N>(v);
   } else if constexpr (N < W) {
@@ -68,7 +69,8 @@ FG_INLINE V lane_sums(const V* v) {
   }
 }
 
-// Combines the lanes that are `period` apart, a power of two, and leaves the result in each.
+// Reduces all lanes that are a multiple of `period` (a power of two) apart, and broadcasts the
+// result back to those lanes.
 template <class V, class F, int D = kLanes<Lane<V>> / 2>
 FG_INLINE V across(V v, F combine, int period = 1) {
   if (D < period) return v;
@@ -101,7 +103,7 @@ struct Span {
   explicit Span(int64_t width)
       : last((width - 1) / kLanes<T> * kLanes<T>), tail{int(width - last)} {}
 
-  // Threads `sum` through term(a vector of each row..., sum).
+  // Accumulates sum = term(one vector of each row..., sum) over the whole width.
   template <class F, class... Rows>
   FG_INLINE Vec<T> fold(F term, Rows... rows) const {
     Vec<T> sum = term(tail.load(rows + last)..., Vec<T>{});
@@ -113,15 +115,15 @@ struct Span {
   }
 };
 
-// N vectors of a row, few enough to stay in registers while a kernel walks the row's edges. The
-// last may be partial. Past four, tiles come in even sizes only, which halves the code to compile:
-// the last vector may then be empty, and the one before it partial.
+// N consecutive vectors of a row, few enough to stay in registers while a kernel loops over the
+// row's edges. The last vector may be partial. Above four vectors only even N are compiled, to save
+// build time, so there the last vector may be empty and the one before it partial.
 template <class T, int N>
 struct Tile {
   static constexpr int kVectors = N, W = kLanes<T>;
   int64_t offset;
   Part<T> tail, before;
-  int last;  // where the last vector is read; an empty one stays off the next cache line
+  int last;  // the offset of the last vector, or 0 if it is empty, to avoid touching a cache line
 
   Tile(int64_t offset, int width)
       : offset(offset),
@@ -129,7 +131,8 @@ struct Tile {
         before{min(width - (N - 2) * W, W)},
         last(tail.n ? (N - 1) * W : 0) {}
 
-  // Opaque, or GCC keeps a base address for each vector of the tile and runs out of registers.
+  // The empty asm hides the address from GCC, which would otherwise keep a separate base address
+  // for each vector of the tile and run out of registers.
   FG_INLINE const T* start(const T* row) const {
     row += offset;
     asm("" : "+r"(row));
@@ -171,7 +174,7 @@ FG_INLINE void for_tiles(int64_t width, F body) {
   }
 }
 
-// e^x for x <= 0, to about one unit in the last place. It keeps NaN, and is 0 below the normals.
+// e^x for x <= 0, accurate to about 1 ulp. NaN stays NaN, and subnormal results become 0.
 template <class V, class T = Lane<V>>
 FG_INLINE V exp(V x) {
   constexpr bool single = sizeof(T) == 4;

@@ -5,7 +5,7 @@
 
 namespace fg::FG_ISA {
 
-// Uninitialised plain data.
+// An uninitialised, aligned array of plain data.
 template <class T>
 class Buffer {
  public:
@@ -14,7 +14,7 @@ class Buffer {
   Buffer(const Buffer&) = delete;
   ~Buffer() { release(data_); }
 
-  // Growing drops the contents.
+  // Makes room for `count` elements. If the buffer grows, its contents are lost.
   FG_INLINE T* reserve(int64_t count) {
     if (count > capacity_) {
       const int64_t capacity = max(count, 2 * capacity_);
@@ -31,34 +31,36 @@ class Buffer {
   int64_t capacity_ = 0;
 };
 
-// A worker's task numbers: its own stretch, and then what is left of the others'. So it mostly gets
-// the rows that it had in the last kernel, or in torch's, and finds them in its own cache.
+// Hands out task numbers with work stealing. A worker takes its own contiguous range first, and
+// then what is left of the other ranges. So it mostly gets the same rows as in the previous kernel,
+// and finds them in its own cache.
 struct Tasks {
-  struct alignas(64) Stretch {
+  struct alignas(64) Range {
     int64_t taken, end;
   };
-  Stretch* stretches;
+  Range* ranges;
   int workers, at, left;
 
   bool next(int64_t& task) {
     for (; left; --left, at = (at + 1) % workers) {
-      task = __atomic_fetch_add(&stretches[at].taken, 1, __ATOMIC_RELAXED);
-      if (task < stretches[at].end) return true;
+      task = __atomic_fetch_add(&ranges[at].taken, 1, __ATOMIC_RELAXED);
+      if (task < ranges[at].end) return true;
     }
     return false;
   }
 };
 
-// Runs worker(tasks) on each thread. It sets up its scratch, then takes tasks until none are left.
+// Calls worker(tasks) once per thread. A worker allocates its scratch memory, and then calls
+// tasks.next() until no task is left.
 template <class F>
 void parallel(int64_t count, F worker) {
-  constexpr int kMost = 64;  // stretches; further workers share them
+  constexpr int kMost = 64;  // the maximum number of ranges; further workers share them
   const int workers = count > 1 ? min<int64_t>(count, thread_count()) : 1;
   const int parts = min(workers, kMost);
-  Tasks::Stretch stretches[kMost];
-  for (int p = 0; p < parts; ++p) stretches[p] = {count * p / parts, count * (p + 1) / parts};
+  Tasks::Range ranges[kMost];
+  for (int p = 0; p < parts; ++p) ranges[p] = {count * p / parts, count * (p + 1) / parts};
   auto work = [&](int index) {
-    Tasks tasks{stretches, parts, index * parts / workers, parts};
+    Tasks tasks{ranges, parts, index * parts / workers, parts};
     worker(tasks);
   };
   if (workers == 1) return work(0);
@@ -73,11 +75,11 @@ void parallel_for(int64_t count, F body) {
   });
 }
 
-// Cuts a CSR's rows into tasks of equal work, by its shape alone. A row is never cut, so its sum
-// has one order however many threads run.
+// Splits a CSR's rows into tasks of about equal work, independently of the number of threads. A row
+// is never split, so it is summed in the same order however many threads run.
 struct RowBlocks {
-  static constexpr int64_t kRowCost = 4;     // in edges
-  static constexpr int64_t kWork = 1 << 18;  // features times edges: tens of microseconds
+  static constexpr int64_t kRowCost = 4;     // the overhead of one row, counted in edges
+  static constexpr int64_t kWork = 1 << 18;  // features x edges per task: tens of microseconds
   Csr csr;
   int64_t size, count;
 
@@ -100,7 +102,7 @@ struct RowBlocks {
   }
 };
 
-// body(first, last) for each block of rows.
+// Calls body(first, last) in parallel for each block of rows.
 template <class F>
 void for_row_blocks(const Csr& csr, int64_t width, F body) {
   const RowBlocks blocks(csr, width);
@@ -108,15 +110,15 @@ void for_row_blocks(const Csr& csr, int64_t width, F body) {
                [&](int64_t t) { body(blocks.first_row(t), blocks.first_row(t + 1)); });
 }
 
-// How many slots ahead a kernel prefetches its neighbours' rows: a third of the first-level cache
-// or less, which mostly has 48 kB beside AVX-512, and 32 kB elsewhere.
+// How many edges ahead a kernel prefetches neighbour rows. They take up to a third of the L1 cache,
+// which is usually 48 kB on processors with AVX-512 and 32 kB on others.
 constexpr int64_t prefetch_distance(int64_t row_bytes) {
   constexpr int64_t kAhead = kBytes == 64 ? 16384 : 8192, kNarrow = kAhead / 64;
   return kAhead / (row_bytes < kNarrow ? kNarrow : row_bytes > 4096 ? 4096 : row_bytes);
 }
 
-// While scattered rows fill the memory queues, the processor's own prefetcher drops the arrays that
-// are read in order. So a kernel asks for those too, this many nodes ahead.
+// While random row accesses fill the memory queues, the hardware prefetcher stops following the
+// arrays that are read sequentially. So kernels prefetch those too, this many nodes ahead.
 constexpr int64_t kNodesAhead = 4;
 
 FG_INLINE void prefetch_slots(const Csr& csr, int64_t i) {
@@ -125,7 +127,7 @@ FG_INLINE void prefetch_slots(const Csr& csr, int64_t i) {
   __builtin_prefetch(csr.ptr + i + 32);
 }
 
-// The structure, and a tile of each array [nodes, width] that is not null.
+// Prefetches upcoming CSR indices, and an upcoming tile of each non-null array [nodes, width].
 template <class Tile, class... T>
 FG_INLINE void prefetch_node(const Csr& csr, int64_t i, const Tile& tile, int64_t width,
                              const T*... arrays) {
@@ -133,15 +135,16 @@ FG_INLINE void prefetch_node(const Csr& csr, int64_t i, const Tile& tile, int64_
   ((arrays ? tile.prefetch(arrays + (i + kNodesAhead) * width) : void()), ...);
 }
 
-// The slots `distance` ahead of [begin, end), or the same ones at the very end of the array.
+// The column indices `distance` slots after [begin, end), or those of [begin, end) itself if that
+// would run past the array.
 FG_INLINE const int32_t* slots_ahead(const Csr& csr, int64_t begin, int64_t end, int64_t distance) {
   return csr.col + begin + (end + distance <= csr.capacity ? distance : 0);
 }
 
-// A long row is summed in runs of this many edges, which keeps a hub's rounding error small.
+// A long row is summed in runs of this many edges, to limit the rounding error at high degrees.
 constexpr int64_t kRun = 256;
 
-// sum[v] = Σ over the edges [begin, end), where add(edge, partial) adds one edge's N vectors.
+// Sums N vectors over the edges [begin, end). add(edge, partial) must add one edge to `partial`.
 template <class V, int N, class F>
 FG_INLINE void sum_edges(V (&sum)[N], int64_t begin, int64_t end, F add) {
   FG_UNROLL

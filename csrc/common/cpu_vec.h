@@ -1,5 +1,5 @@
-// The vector type that every CPU kernel is written over: GCC and Clang's vector extensions, as wide
-// as the instruction set being compiled, with intrinsics only for what those cannot say.
+// The SIMD vector type of all CPU kernels. It uses the vector extensions of GCC and Clang, at the
+// width of the instruction set being compiled, and intrinsics only where those are not enough.
 #pragma once
 #include <cstddef>
 #include <cstdint>
@@ -20,7 +20,7 @@
 #define FG_INLINE inline FG_LAMBDA
 #define FG_UNROLL _Pragma("GCC unroll 32")
 
-// One operation under its float and its double name.
+// Calls the float (_ps) or the double (_pd) version of an intrinsic, depending on T.
 #define FG_BY_TYPE(name, ...)      \
   if constexpr (sizeof(T) == 4)    \
     return name##_ps(__VA_ARGS__); \
@@ -60,7 +60,7 @@ constexpr T kLargest = std::numeric_limits<T>::max();
 template <class T>
 constexpr T kNaN = std::numeric_limits<T>::quiet_NaN();
 
-// For scalars and vectors alike. Where either is NaN, both give b.
+// These work on scalars and vectors. If either argument is NaN, both return b.
 template <class V>
 FG_INLINE V min(V a, V b) {
   return a < b ? a : b;
@@ -86,7 +86,7 @@ FG_INLINE Vec<T> iota() {
   return iota<T>(std::make_index_sequence<kLanes<T>>());
 }
 
-// For numbers only: Clang would otherwise try to form a vector of any type that overloads these.
+// Restricted to arithmetic types, or Clang would try to form a vector of BFloat16 for overloads.
 template <class T, class = std::enable_if_t<std::is_arithmetic_v<T>>>
 FG_INLINE Vec<T> load(const T* p) {
   Vec<T> v;
@@ -98,12 +98,13 @@ FG_INLINE void store(T* p, Vec<T> v) {
   *reinterpret_cast<typename VectorOf<T, kLanes<T>>::unaligned*>(p) = v;
 }
 
-// The first n lanes, 0 <= n <= kLanes. A load gives zeros in the others, and never reads them.
+// Loads and stores of the first n lanes, 0 <= n <= kLanes. A load sets the other lanes to zero,
+// without reading their memory.
 template <class T>
 struct Part {
   int n;
-  // For scattered handfuls. A masked load waits for every cache line under it, wanted or not, so
-  // take the narrowest that will do.
+  // A load for a few elements at a random address. A masked load waits for every cache line that
+  // its vector spans, even masked ones, so this uses the narrowest vector that holds n elements.
   FG_INLINE Vec<T> load_few(const T* p) const {
     if (n == 1) return Vec<T>{*p};
 #if defined(__AVX512F__)
@@ -158,7 +159,8 @@ FG_INLINE V fma(V a, V b, V c) {
 #endif
 }
 
-// Each 32-bit lane holds two 16-bit integers: sum + a₀ b₀ + a₁ b₁, at twice the rate of floats.
+// Treats each 32-bit lane as two 16-bit integers, and returns sum + a₀ b₀ + a₁ b₁. This does twice
+// as many multiplications per instruction as a float FMA.
 FG_INLINE Vec<int32_t> dot_pairs(Vec<int32_t> a, Vec<int32_t> b, Vec<int32_t> sum) {
 #if defined(__AVX512F__)
   // In assembly, because GCC 12 copies the accumulator around the intrinsic.
@@ -174,7 +176,7 @@ FG_INLINE Vec<int32_t> dot_pairs(Vec<int32_t> a, Vec<int32_t> b, Vec<int32_t> su
 #endif
 }
 
-// A comparison's result, a bit per lane.
+// Packs the result of a vector comparison into one bit per lane.
 template <class M, class T = Lane<M>>
 FG_INLINE unsigned bits(M mask) {
 #if defined(__AVX512F__)
@@ -215,7 +217,8 @@ FG_INLINE int count_lanes(unsigned mask) {
 #endif
 }
 
-// For each mask of a vector's N lanes, the 32-bit words that it selects, four bits to a word.
+// The shuffle table of `compress` on AVX2. For each mask of N lanes, it lists the indices of the
+// selected 32-bit words, in four bits each.
 template <int N>
 struct Selections {
   uint32_t words[1 << N] = {};
@@ -226,7 +229,7 @@ struct Selections {
   }
 };
 
-// Writes the lanes in `mask` next to each other. It may overwrite a whole vector's room.
+// Stores the lanes selected by `mask` consecutively. It may write up to a whole vector at p.
 template <class T>
 FG_INLINE void compress(T* p, Vec<T> v, unsigned mask) {
 #if defined(__AVX512F__)
@@ -247,7 +250,7 @@ FG_INLINE void compress(T* p, Vec<T> v, unsigned mask) {
 #endif
 }
 
-// v[index[l]] in each lane l. Where no instruction does that, every index must be 0.
+// Returns v[index[l]] in each lane l. Unless kPermutes<T> is true, every index must be 0.
 template <class T>
 constexpr bool kPermutes = kBytes == 64 || (kBytes == 32 && sizeof(T) == 4);
 template <class V, class T = Lane<V>>

@@ -23,7 +23,7 @@ struct Exchange {
   uint32_t major, minor;
   const Exchange* older;
   void* unused[3];
-  int (*view)(void* python_object, Tensor* out);  // not zero if it has set a Python error
+  int (*view)(void* python_object, Tensor* out);  // returns non-zero after setting a Python error
 };
 
 }  // namespace fg::dlpack

@@ -20,14 +20,15 @@ __device__ __forceinline__ T& shared_memory() {
   return *reinterpret_cast<T*>(block_memory);
 }
 
-// Emits nothing, but has the value computed here. Left alone, the compiler moves a load down to its
-// first use, so that loads which could overlap wait for each other.
+// Emits no instruction, but forces the value to be computed here. Otherwise the compiler moves each
+// load down to its first use, so loads that could overlap run one after another.
 __device__ __forceinline__ void pin(unsigned& value) { asm volatile("" : "+r"(value)); }
 __device__ __forceinline__ void pin(const char*& value) { asm volatile("" : "+l"(value)); }
 
-// sum += A Bᵀ for fp16 A [16, 16] and B [8, 16], by the whole warp. With g = lane / 4 and
-// t = lane % 4, a lane gives the same four columns of A's row g (`upper`), of A's row g + 8
-// (`lower`) and of B's row g. It holds the sums of those two rows of A with B's rows 2t and 2t + 1.
+// A tensor-core product by the whole warp: sum += A Bᵀ, for fp16 A [16, 16] and B [8, 16]. With
+// g = lane / 4 and t = lane % 4, each lane passes the same four columns of A's row g (`upper`), A's
+// row g + 8 (`lower`) and B's row g. It receives the dot products of those two rows of A with B's
+// rows 2t and 2t + 1.
 __device__ __forceinline__ void mma(float (&sum)[4], uint2 upper, uint2 lower, uint2 b) {
   asm volatile(
       "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
@@ -50,7 +51,7 @@ __device__ __forceinline__ void commit_copies() {
   asm volatile("cp.async.commit_group;" : : : "memory");
 }
 
-// Waits for all of the thread's groups but the latest `Pending`.
+// Waits until at most `Pending` of the thread's groups of copies are still in flight.
 template <int Pending>
 __device__ __forceinline__ void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" : : "n"(Pending) : "memory");

@@ -1,4 +1,4 @@
-// The host side of a CUDA kernel. Nothing here allocates through CUDA or waits for the GPU.
+// Host-side helpers for launching CUDA kernels. None calls cudaMalloc or synchronises.
 #pragma once
 #include <algorithm>
 #include <functional>
@@ -17,7 +17,7 @@ namespace fg::cuda {
 
 constexpr int kWarp = 32;
 constexpr unsigned kAllLanes = 0xffffffff;
-// Small blocks, because a block keeps its registers until its slowest row is done.
+// Blocks are small, because a block occupies its registers until its slowest row is finished.
 constexpr int kThreads = 128, kWarps = kThreads / kWarp;
 
 inline void check(cudaError_t status) {
@@ -29,7 +29,7 @@ constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 constexpr int ceil_log2(int64_t n) { return n <= 1 ? 0 : 1 + ceil_log2((n + 1) / 2); }
 
-// A size that kernels keep in 32 bits, with room to round it up.
+// Converts a size to 32 bits, after checking that a kernel can round it up without overflow.
 inline int narrow(int64_t size, const char* what) {
   if (size > INT32_MAX - 1023)
     throw std::invalid_argument(std::string("fastgraph: the CUDA kernels take fewer than 2^31 ") +
@@ -37,7 +37,7 @@ inline int narrow(int64_t size, const char* what) {
   return int(size);
 }
 
-// The features of one row, whose bytes kernels count in 32 bits even at 16 for each.
+// Checks a row's number of features, so that its size in bytes fits 32 bits at 16 bytes each.
 inline int row_width(int64_t features) {
   if (features >= 1 << 28)
     throw std::invalid_argument(
@@ -47,17 +47,17 @@ inline int row_width(int64_t features) {
   return int(features);
 }
 
-// Where one call runs.
+// The stream of one call, and the torch services that its launchers can use.
 struct Context {
   cudaStream_t stream;
   int multiprocessors;
-  // Memory from torch's allocator, which lasts for all the work that this call puts on the stream.
+  // Memory from torch's allocator. It stays valid for all work that this call queues on the stream.
   std::function<void*(int64_t bytes)> allocate;
-  // The stable ascending order of keys that fill one such allocation, by torch's radix sort.
+  // Stable argsort by torch. `keys` must be an entire buffer returned by `allocate`.
   std::function<const int64_t*(const int64_t* keys)> argsort;
-  // The same for 32-bit keys, along with the keys in that order.
+  // The same for 32-bit keys. Returns the sorted keys and their order.
   std::function<std::pair<const int32_t*, const int64_t*>(const int32_t* keys)> sort;
-  // Replaces each count of one such allocation by the sum up to and including it.
+  // An inclusive prefix sum, in place, of an entire buffer returned by `allocate`.
   std::function<void(int32_t* counts)> running_sum;
 
   template <class T>

@@ -1,4 +1,5 @@
-// V neighbouring features, moved by one instruction of up to 16 bytes and computed on as floats.
+// A pack is V consecutive features that one instruction loads or stores, in up to 16 bytes. All
+// arithmetic on them is done in float.
 #pragma once
 #include <initializer_list>
 #include <type_traits>
@@ -25,7 +26,7 @@ struct Floats {
   FG_DEVICE float operator[](int i) const { return item[i]; }
 };
 
-// Kept as loaded and converted on use, so that one load does not wait for the one before it.
+// The raw bits are converted only on use, so that several loads can be in flight at once.
 template <class T, int V>
 struct Pack {
   static constexpr int kBytes = V * sizeof(T);
@@ -41,7 +42,7 @@ struct Pack {
     }
   }
 
-  // Rounds to nearest. The pack must have been zero.
+  // Sets element i, rounding to nearest. That element must be zero beforehand.
   FG_DEVICE void set(int i, float x) {
     if constexpr (std::is_same_v<T, float>) {
       word[i] = __float_as_uint(x);
@@ -53,7 +54,7 @@ struct Pack {
   }
 };
 
-// Elements [at, at + V) of an array that this kernel does not write, or zeros if not `wanted`.
+// Loads elements [at, at + V) of an array that this kernel never writes. Zeros if not `wanted`.
 template <class T, int V>
 FG_DEVICE Pack<T, V> load(const void* array, int64_t at, bool wanted = true) {
   Pack<T, V> pack{};
@@ -84,8 +85,9 @@ FG_DEVICE float load_or(float otherwise, const void* array, int64_t at, bool wan
 
 static __device__ const uint4 kZeros[2] = {};
 
-// One pack of each row of an array, for inner loops: an address costs one instruction, and a load
-// no predicate. A null array, or a lane that is not `inside` the row, reads zeros.
+// Reads the same pack from any row of an array. It is made for inner loops: an address takes one
+// instruction, and a load needs no bounds test. For a null array, or a lane that is not `inside`
+// the row, it points at zeros with a stride of 0.
 template <class T, int V>
 struct Strided {
   const char* first;
@@ -151,8 +153,8 @@ void with_type(Dtype dtype, Body body) {
   body(Format<__nv_bfloat16, 1>());
 }
 
-// Calls `body(Format<T, V>())` with the widest pack, of 16 bytes, two features or one, on which
-// every row of these arrays starts. A tensor that is a view may start anywhere.
+// Calls `body(Format<T, V>())` with the widest pack (16 bytes, two features or one) to which every
+// row of these arrays is aligned. The pointers matter too, since a view may start at any offset.
 template <class Body>
 void with_format(Dtype dtype, int64_t width, std::initializer_list<const void*> features,
                  std::initializer_list<const void*> floats, Body body) {

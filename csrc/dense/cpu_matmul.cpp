@@ -1,17 +1,19 @@
 // A matrix product for the tall, thin shapes of graph layers.
 //
-// A register tile of kRows x kVectors takes the left matrix where it lies, one broadcast at a time,
-// and the right one from packed panels. Threads own blocks of the output. A weight's gradient has a
-// small output and a long sum, so there they own stretches of the sum, fixed by the shapes alone.
+// The inner kernel computes a register tile of kRows x kVectors. It broadcasts elements of the left
+// matrix without packing it, and reads the right matrix from packed panels. Threads compute
+// separate blocks of the output. A weight gradient has a small output and a long inner dimension,
+// so there the inner dimension is split between threads instead, at points that depend only on the
+// shapes.
 #include "../common/cpu_parallel.h"
 
 namespace fg::FG_ISA {
 namespace {
 
-// With the right panel's vectors and one broadcast, the tile fills the register file.
+// The tile, the right panel's vectors and one broadcast value together fill the registers.
 constexpr int kRows = 6, kVectors = kRegisters / 8;
-// With AVX-512, a packed block of the right matrix takes a third of a 1 MB second-level cache, or
-// less. Narrower tiles are fed from the third level, and gain more by reading the left less often.
+// With AVX-512, a packed block of the right matrix takes at most a third of a 1 MB L2 cache. With
+// narrower vectors the L3 cache is fast enough, so larger blocks win: they reread the left less.
 constexpr int64_t kDepth = 256, kBlockBytes = kBytes == 64 ? 1024 : 4096;
 
 template <class T>
@@ -28,7 +30,7 @@ View<T> view(const Strided& m) {
   return {as<T>(m.data), m.row_stride, m.col_stride};
 }
 
-// Copies depth x cols of `m` into rows that are `stride` apart, padding them with zeros to vectors.
+// Copies depth x cols of `m` into rows that are `stride` apart, zero-padded to whole vectors.
 template <class T>
 void pack(View<T> m, int64_t depth, int64_t cols, T* out, int64_t stride) {
   constexpr int W = kLanes<T>;
@@ -59,7 +61,7 @@ void pack(View<T> m, int64_t depth, int64_t cols, T* out, int64_t stride) {
   }
 }
 
-// Asks for a block that has a stride of one either way, a share of its lines at each call.
+// Prefetches a row-major or column-major block of a matrix, spread evenly over `calls` calls.
 template <class T>
 class Prefetcher {
  public:
@@ -80,7 +82,7 @@ class Prefetcher {
   int64_t stride_, length_, left_, share_;
 };
 
-// Where a tile's result goes: out = product + start, and `start` is the output itself or the bias.
+// The destination of a tile: out = product + start, where `start` is the bias or the output itself.
 template <class T>
 struct Target {
   T* out;
@@ -89,7 +91,7 @@ struct Target {
   int64_t start_stride;
 };
 
-// `rows` <= R rows of the output, over one panel of N vectors.
+// Computes `rows` <= R rows of the output, for one panel of N vectors.
 template <class T, int R, int N>
 void multiply_tile(View<T> left, int rows, const T* panel, int64_t depth, Tile<T, N> tile,
                    Target<T> to) {
@@ -145,8 +147,8 @@ class Worker {
   void multiply(View<T> left, View<T> right, int64_t rows, int64_t cols, int64_t depth,
                 Target<T> to) {
     constexpr int64_t W = kLanes<T>, kPanel = kVectors * W;
-    // A transposed matrix's columns are far apart, and would fall into the same cache sets. So its
-    // strips are copied, and a narrow tile, which reads them often, needs them in the first level.
+    // The columns of a transposed left matrix are far apart, and would conflict in the cache, so it
+    // is copied in strips of rows. A narrow tile rereads a strip often, so then it must fit in L1.
     const bool copies = left.row_stride == 1 && left.col_stride > kStrip;
     const int64_t most = copies && kVectors == 2 ? kDepth / 2 : kDepth;
     const int64_t stretch = ceil_div(depth, ceil_div(depth, most));
@@ -157,7 +159,7 @@ class Worker {
         const int64_t width = min(kPanel, cols - c);
         pack(right.from(k, c), n, width, packed + c * n, round_up(width, W));
       }
-      // While the tiles compute, memory delivers the next stretch and the next strip.
+      // Prefetch the next part of the inner dimension and the next strip while the tiles compute.
       const int64_t next = min(stretch, depth - k - n), tiles = ceil_div(rows, kRows);
       Prefetcher<T> next_right(right.from(k + n, 0), next, next ? cols : 0, tiles);
       for (int64_t first = 0; first < rows; first += kStrip) {
@@ -190,7 +192,7 @@ class Worker {
   }
 
  private:
-  static constexpr int64_t kStrip = 48;  // whole tiles and whole vectors
+  static constexpr int64_t kStrip = 48;  // rows: a multiple of kRows and of every vector width
   Buffer<T> left_, right_;
 };
 
@@ -203,11 +205,11 @@ void matmul(const MatmulArgs& a) {
   const T* bias = as<T>(a.bias);
   T* out = as<T>(a.out);
 
-  // Split the sum only while its partial results are small beside the inputs.
+  // Split the inner dimension only while the partial results are small compared with the inputs.
   const int64_t splits =
       max<int64_t>(1, min<int64_t>(64, depth * (rows + cols) / max<int64_t>(16 * size, 1 << 16)));
   const Buffer<T> partial(splits > 1 ? splits * size : 0);
-  // Blocks of the output change no sum's order, so they may follow the number of threads.
+  // Output blocks do not affect the order of any sum, so their size may depend on the thread count.
   const double work = double(rows + 16) * round_up(cols, kLanes<T>) * depth;
   const int64_t wanted = work < (1 << 20) ? 1 : ceil_div(2 * thread_count(), splits);
   const int64_t block_cols =
@@ -234,7 +236,7 @@ void matmul(const MatmulArgs& a) {
                         width, end - begin, to);
         to.start = block, to.start_stride = cols;
       }
-      if (to.start != block)  // an empty sum
+      if (to.start != block)  // the inner dimension is empty, so write the bias or zeros
         for (int64_t r = 0; r < height; ++r)
           for (int64_t c = 0; c < width; ++c) block[r * cols + c] = to.start ? to.start[c] : 0;
     }

@@ -1,13 +1,16 @@
-// Threads own blocks of rows, fixed by the shape alone, and read them in the order of memory. A
-// block's column sums are short enough for floats, and are added up in order, as doubles.
+// Fused batch norm, ReLU and max pooling on the CPU. See norm.h.
 //
-// Nothing is kept for the backward but x and its moments: recomputing y costs less than reading it.
+// Each thread takes blocks of rows, whose size depends only on the shape, and reads them in memory
+// order. A block's column sums are short enough to accumulate in the input's type. The blocks' sums
+// are then added in a fixed order, in double.
+//
+// Only x and its moments are saved for the backward pass: recomputing y is faster than reading it.
 #include "../common/cpu_parallel.h"
 
 namespace fg::FG_ISA {
 namespace {
 
-// A block stays in the second-level cache.
+// Splits the rows into blocks that fit in the L2 cache.
 struct Blocks {
   int64_t rows, size, count;
   Blocks(int64_t rows, int64_t width)
@@ -23,8 +26,8 @@ struct Whole {
   FG_INLINE void store(T* p, Vec<T> v) const { FG_ISA::store(p, v); }
 };
 
-// body(row, n, column, lanes) for each vector of columns, in groups of n <= kGroup rows. A group
-// shares the loads of its columns' constants and sums.
+// Calls body(row, n, column, lanes) for each vector of columns, in groups of n <= kGroup rows. The
+// rows of a group share one load of the per-column constants and sums.
 template <class T, int kGroup = 4, class F>
 FG_INLINE void for_vectors(int64_t first, int64_t last, int64_t width, F body) {
   const int64_t whole = width / kLanes<T> * kLanes<T>;
@@ -37,7 +40,7 @@ FG_INLINE void for_vectors(int64_t first, int64_t last, int64_t width, F body) {
   for (; kGroup > 1 && first < last; ++first) group(first, 1);
 }
 
-// Arrays with a value per column, each of whole vectors, so that they need no masks.
+// Arrays with one value per column. They are padded to whole vectors, so loads need no masks.
 template <class T>
 struct Columns {
   int64_t stride;
@@ -49,11 +52,11 @@ struct Columns {
   }
 };
 
-// Squares are taken around each block's own mean, so data far from zero loses no digits.
+// Each block is centred on its own mean before squaring, which stays accurate far from zero.
 template <class T>
 void moments(const MomentsArgs& a) {
   const Blocks blocks(a.rows, a.width);
-  const Columns<T> partial(3 * blocks.count, a.width);  // a centre, and Σ d and Σ d² around it
+  const Columns<T> partial(3 * blocks.count, a.width);  // centre, Σ d and Σ d²; d = x - centre
   const int64_t width = a.width, stride = partial.stride;
   parallel_for(blocks.count, [&](int64_t block) {
     const T* x = as<T>(a.x);
@@ -103,7 +106,7 @@ double inverse_deviation(const NormInputs& in, int64_t c) {
   return 1 / __builtin_sqrt(as<T>(in.moments)[in.width + c] + in.eps);
 }
 
-// A vector of columns in one run: its largest y before the ReLU, and where that came from.
+// The maximum of one pooling window before the ReLU, and its position, for a vector of columns.
 template <class T>
 struct Winner {
   using V = Vec<T>;
@@ -113,7 +116,8 @@ struct Winner {
   FG_INLINE V passed(V value) const { return y <= 0 ? V{} : value; }
 };
 
-// The walk that all three passes share. Without kPooled, every run has one step.
+// The loop over pooling windows ("runs") that the forward and both backward passes share. Without
+// kPooled, every window has one step.
 template <class T, bool kPooled>
 struct Runs : NormInputs {
   using V = Vec<T>;
@@ -129,7 +133,7 @@ struct Runs : NormInputs {
     }
   }
 
-  // visit(the winners of a group of runs, their number, column, lanes).
+  // Calls visit(winners, n, column, lanes) for each group of n windows and vector of columns.
   template <class F>
   FG_INLINE void walk(int64_t block, F visit) const {
     const T *in = as<T>(x), *means = constants[0], *scales = constants[1], *shifts = constants[2];
@@ -184,29 +188,29 @@ void compute(const NormBackwardArgs& a) {
   const int64_t w = runs.width, count = runs.blocks.count;
   const Columns<T> partial(2 * count, w), terms(2, w);
   parallel_for(count, [&](int64_t block) {
-    T *alongs = partial.zeroed(2 * block, 2), *sums = partial[2 * block + 1];  // Σ g d and Σ g
+    T *products = partial.zeroed(2 * block, 2), *sums = partial[2 * block + 1];  // Σ g d and Σ g
     const T* grad_out = as<T>(a.grad_out);
     runs.walk(block, [=](const Winner<T>* best, int n, int64_t c, auto lanes) FG_LAMBDA {
-      V along{}, sum{};
+      V product{}, sum{};
       FG_UNROLL
       for (int r = 0; r < n; ++r) {
         const V g = best[r].passed(lanes.load(grad_out + best[r].run * w + c));
-        along = fma(g, best[r].centered, along), sum += g;
+        product = fma(g, best[r].centered, product), sum += g;
       }
-      store(alongs + c, load(alongs + c) + along), store(sums + c, load(sums + c) + sum);
+      store(products + c, load(products + c) + product), store(sums + c, load(sums + c) + sum);
     });
   });
 
   const Columns<double> total(2, w);
-  double *along = total.zeroed(0, 2), *sum = total[1];
+  double *product = total.zeroed(0, 2), *sum = total[1];
   for (int64_t block = 0; block < count; ++block)
     for (int64_t c = 0; c < w; ++c)
-      along[c] += partial[2 * block][c], sum[c] += partial[2 * block + 1][c];
+      product[c] += partial[2 * block][c], sum[c] += partial[2 * block + 1][c];
   T *slopes = terms.zeroed(0, 2), *offsets = terms[1];
   for (int64_t c = 0; c < w; ++c) {
     const double inverse = inverse_deviation<T>(runs, c), rows = runs.sequences * runs.steps;
-    as<T>(a.grad_affine)[c] = along[c] * inverse, as<T>(a.grad_affine)[w + c] = sum[c];
-    slopes[c] = along[c] * inverse * inverse / rows, offsets[c] = sum[c] / rows;
+    as<T>(a.grad_affine)[c] = product[c] * inverse, as<T>(a.grad_affine)[w + c] = sum[c];
+    slopes[c] = product[c] * inverse * inverse / rows, offsets[c] = sum[c] / rows;
   }
 
   parallel_for(count, [&](int64_t block) {

@@ -1,4 +1,4 @@
-// Batch normalisation of columns, with a ReLU and a maximum over runs of steps. CPU only.
+// Batch normalisation of columns, followed by ReLU and max pooling over steps. CPU only.
 // Arrays are contiguous, widths are positive, and results do not depend on the number of threads.
 #pragma once
 #include "../common/types.h"
@@ -13,8 +13,9 @@ struct MomentsArgs {
   void* moments;  // [2, width]
 };
 
-// y = relu((x - mean) / sqrt(variance + eps) weight + bias). A sequence is cut into runs of `pool`
-// steps, of which the last may be short, and each run gives its largest y: NaN if any is.
+// y = relu((x - mean) / sqrt(variance + eps) weight + bias). Each sequence is cut into pooling
+// windows, or "runs", of `pool` steps. The last may be shorter. The output is the largest y of each
+// run, or NaN if any y in it is NaN.
 struct NormInputs {
   Dtype dtype;
   int64_t sequences, steps, width, pool;
@@ -30,13 +31,13 @@ struct NormArgs {
   void* out;  // [sequences, runs, width]
 };
 
-// Of a run's steps that tie, the first takes the gradient.
+// If several steps of a run tie for the maximum, the first gets the gradient.
 struct NormBackwardArgs {
   NormInputs in;
-  bool own_moments;      // they are x's, so the gradient flows through them too
+  bool own_moments;      // the moments were computed from x, so the gradient flows through them
   const void* grad_out;  // [sequences, runs, width]
   void* grad_x;          // [sequences, steps, width]
-  void* grad_affine;     // [2, width]: the weight's and the bias's
+  void* grad_affine;     // [2, width]: the gradients of the weight and of the bias
 };
 
 }  // namespace fg

@@ -19,7 +19,7 @@ BUILD_TOOLS = PROJECT["build-system"]["requires"]
 
 
 def oldest(requirements):
-    """Each requirement that names a minimum, held to that release series."""
+    """Pins each requirement that has a minimum version to that release series."""
     return [f"{r.replace('>=', '==')}.*" for r in requirements if ">=" in r]
 
 
@@ -28,7 +28,7 @@ def _packages(folder):
 
 
 def _template(pins):
-    """An environment that is filled once, and kept for later runs."""
+    """An environment with the dependencies installed. It is cached for later runs."""
     requirements = [*DEPENDENCIES, *pins]
     folder = CACHE / f"{zlib.crc32(repr([sys.version, requirements]).encode()):08x}"
     if not (folder / "filled").exists():
@@ -57,7 +57,7 @@ class Environment:
         template = _packages(_template(pins))
         shutil.copytree(template, self.packages, copy_function=_link, dirs_exist_ok=True)
 
-        # The tests' own environment has a ninja, which must not stand in for a missing one.
+        # Hide the test environment's own ninja, so that a missing build dependency is noticed.
         path = [p for p in os.get_exec_path() if Path(p) != Path(sys.executable).parent]
         ours = ("PYTHON", "FASTGRAPH_", "CXX")
         self.variables = {k: v for k, v in os.environ.items() if not k.startswith(ours)}

@@ -1,4 +1,4 @@
-"""Installs the last commit by each route, as a new user would. Ask for it with `--install`.
+"""Installs the last commit in each documented way, as a new user would. Needs `--install`.
 
 It needs GCC, Clang, git and a package index, and keeps several builds of torch under `build/`.
 """
@@ -30,7 +30,7 @@ def clone(folder):
 
 
 def compilers_of(user, folder=None):
-    """The notes that compilers leave in the CPU module."""
+    """The compiler versions recorded in the CPU module's .comment section."""
     [module] = (folder or user.packages).glob("_fastgraph_cpu.*.so")
     return subprocess.check_output(["readelf", "-p", ".comment", module], text=True)
 
@@ -88,7 +88,7 @@ def test_editable_and_offline_with_the_oldest_build_tools(user, tmp_path):
     user.install(*options, under=no_network, FASTGRAPH_BUILD_CUDA="0")
     assert str(checkout) in user.python("-c", "import fastgraph; print(fastgraph.__file__)")
     user.train(*BRIEFLY)
-    assert_the_users_own_models_win(user)
+    assert_user_modules_named_models_come_first(user)
 
 
 def test_the_readmes_first_line(user, tmp_path):
@@ -104,7 +104,7 @@ def test_with_no_compiler(user, tmp_path):
     assert "needs a C++17 compiler" in said and "apt install g++" in said
 
 
-def assert_the_users_own_models_win(user):
+def assert_user_modules_named_models_come_first(user):
     layouts = [
         {"models.py": "models"},
         {"models/__init__.py": "models", "models/train.py": "models.train"},
@@ -119,6 +119,6 @@ def assert_the_users_own_models_win(user):
         assert "--epochs" in user.python("-P", "-m", "models.train", "--help", cwd=project)
 
 
-def test_the_users_own_models_win(user, wheel):
+def test_user_modules_named_models_come_first(user, wheel):
     user.install("--no-index", wheel)
-    assert_the_users_own_models_win(user)
+    assert_user_modules_named_models_come_first(user)

@@ -20,7 +20,7 @@ def setup(monkeypatch):
 
 @pytest.fixture
 def only(monkeypatch, tmp_path):
-    """Leaves nothing on PATH but programs of these names, which run `script`."""
+    """Makes PATH contain only programs of these names, each of which runs `script`."""
 
     def make(*names, script=""):
         monkeypatch.setenv("PATH", str(tmp_path))

@@ -34,7 +34,7 @@ def test_first_and_second_derivatives(name):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_a_backward_that_is_recorded_equals_one_that_is_not(backend, name):
+def test_create_graph_does_not_change_the_gradients(backend, name):
     model, inputs = MODELS[name]().to(backend.device), example(device=backend.device)
     want = outputs_and_gradients(model, *inputs)
     for a, b in zip(outputs_and_gradients(model, *inputs, create_graph=True), want, strict=True):

@@ -30,7 +30,7 @@ def assert_compiles_once(model, backend="aot_eager"):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_one_graph_serves_every_size(name):
+def test_compiles_once_for_all_sizes(name):
     assert_compiles_once(MODELS[name]())
 
 
@@ -115,7 +115,7 @@ def test_opcheck():
         torch.library.opcheck(op, detached)
 
 
-def test_no_float_is_summed_by_a_scatter_that_could_vary_from_run_to_run():
+def test_no_op_sums_floats_with_a_nondeterministic_scatter():
     if fg.backend() == "reference":
         pytest.skip("the reference scatters")
     for op, args in calls_of_every_model():

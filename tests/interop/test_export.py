@@ -13,7 +13,7 @@ from tests.interop.zoo import MODELS, WIDTH, example
 
 NODES, EDGES = Dim("nodes", min=4), Dim("edges")
 SHAPES = ({0: NODES}, {1: EDGES}, {0: EDGES})
-# ONNX starts from `torch.export`, so these need no test of that.
+# The ONNX exporter runs `torch.export` first, so `test_export` leaves these models out.
 TO_ONNX = ["cheb-topk", "gcn", "gat-knn", "gatv2", "sage", "gin", "edge-knn", "dynamic"]
 
 

@@ -38,7 +38,7 @@ def test_copies_of_lazy_and_cached_layers_and_of_graphs(duplicate):
 
 
 class Clouds(Dataset):
-    """Builds a graph and runs a layer on it, wherever it is asked to."""
+    """A data set whose `__getitem__` builds a graph and runs a layer on it."""
 
     def __init__(self):
         self.points, self.layer = torch.randn(4, 1500, WIDTH), fg.nn.GATConv(WIDTH, 8, 2)
@@ -97,7 +97,7 @@ def test_fastgraph_imports_neither_pyg_nor_the_compiler(pytestconfig):
 
 @pytest.mark.usefixtures("two_threads")
 @pytest.mark.parametrize("name", WITHOUT_NORM)
-def test_the_thread_count_changes_no_bit(name):
+def test_results_are_identical_for_any_thread_count(name):
     if fg.backend() == "reference":
         pytest.skip("only the kernels promise this")
     model, inputs = MODELS[name](), example(2000, 20_000)

@@ -16,7 +16,7 @@ FIXED_SHAPE = [name for name in WITHOUT_NORM if "knn" not in name]
 
 @pytest.mark.parametrize("name", FIXED_SHAPE)
 @pytest.mark.parametrize("pre_dispatch", [False, True])
-def test_a_traced_program_serves_other_inputs(name, pre_dispatch):
+def test_a_traced_program_works_on_other_inputs(name, pre_dispatch):
     model, other = MODELS[name]().eval(), example()
     traced = make_fx(lambda *inputs: model(*inputs), pre_dispatch=pre_dispatch)(*example())
     assert_close(traced(*other), model(*other))

@@ -1,4 +1,4 @@
-"""Small models that between them take every path through the layers and graph builders."""
+"""Small models that together cover every code path of the layers and graph builders."""
 
 import torch
 from torch.nn import BatchNorm1d, Linear, Sequential, Tanh
@@ -48,7 +48,8 @@ def prepared(layer, x, edge_index, weight):
 
 
 def two_graphs(x):
-    return (torch.arange(x.shape[0], device=x.device) >= 2).long()  # one is smaller than k
+    """A batch vector whose first graph has two nodes, which is fewer than k."""
+    return (torch.arange(x.shape[0], device=x.device) >= 2).long()
 
 
 def on_topk(layer, x, edge_index, weight):
@@ -84,10 +85,6 @@ def on_edge_ops(layer, x, edge_index, weight):
     return torch.cat(parts, 1)
 
 
-def with_edge_features(layer, x, edge_index, weight):
-    return layer(x, edge_index, weight[:, None])
-
-
 MODELS = {
     "cheb": lambda: Model(fg.nn.ChebConv(WIDTH, 3, 3), prepared),
     "cheb-topk": lambda: Model(fg.nn.ChebConv(WIDTH, 5, 3, symmetrize="operator"), on_topk),
@@ -103,7 +100,7 @@ MODELS = {
     "softmax": lambda: Model(Linear(WIDTH, 2), softmax_of_edges),
     "sage": lambda: Model(fg.nn.SAGEConv(WIDTH, 3, ["mean", "max"]), on_batched_topk),
     "gin": lambda: Model(fg.nn.GINConv(mlp(WIDTH, 3), train_eps=True), plain),
-    "gine": lambda: Model(fg.nn.GINEConv(mlp(WIDTH, 3), 0.1, True, 1), with_edge_features),
+    "gine": lambda: Model(fg.nn.GINEConv(mlp(WIDTH, 3), 0.1, True, 1), with_features),
     "edge-ops": lambda: Model(fg.nn.Linear(WIDTH, 4), on_edge_ops),
     "edge": lambda: Model(fg.nn.EdgeConv(mlp(2 * WIDTH, 3), "mean"), plain),
     "edge-knn": lambda: Model(fg.nn.EdgeConv(mlp(2 * WIDTH, 3, True), "mean"), on_knn_graph),
@@ -113,7 +110,7 @@ MODELS = {
     ),
 }
 
-# torch's batch norm magnifies half precision's rounding, and its bits depend on the thread count.
+# torch's batch norm magnifies rounding in half precision, and its results vary with thread count.
 WITHOUT_NORM = [name for name in MODELS if name not in ("edge-knn", "dynamic-norm")]
 
 

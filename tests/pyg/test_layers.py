@@ -1,4 +1,4 @@
-"""Every layer gives what it gave before, in each form of call."""
+"""Every PyG layer gives the same results after `accelerate`, however it is called."""
 
 import copy
 
@@ -10,7 +10,7 @@ from torch_geometric import EdgeIndex
 import fastgraph as fg
 from benchmarks.pyg_layers import LAYERS, inputs
 from tests.graphs import awkward_edges
-from tests.pyg.twins import assert_all_close, assert_unchanged, outcome
+from tests.pyg.compare import assert_all_close, assert_unchanged, outcome
 
 NODES, WIDTH = 11, 8
 each_layer = pytest.mark.parametrize("name", LAYERS)
@@ -24,8 +24,8 @@ def example(name):
 
 def test_every_conv_is_listed():
     need_extensions = {"DynamicEdgeConv", "GravNetConv", "XConv", "SplineConv", "PANConv"}
-    tested_below = {"WLConv", "MeshCNNConv"}
-    others = {"MessagePassing", "FusedGATConv", *need_extensions, *tested_below}
+    tested_elsewhere = {"WLConv", "MeshCNNConv"}  # in test_arguments.py
+    others = {"MessagePassing", "FusedGATConv", *need_extensions, *tested_elsewhere}
     names = {name for name in pyg.conv.__all__ if not name.startswith("CuGraph")}
     assert names - others - set(LAYERS) == set()
 
@@ -52,7 +52,7 @@ def test_a_graph_in_place_of_edge_index(name):
 
 
 @each_layer
-def test_the_other_flow_on_an_edge_index_object(name):
+def test_reversed_flow_and_pygs_edge_index_class(name):
     layer, given, names = example(name)
     for module in layer.modules():
         if isinstance(module, pyg.MessagePassing) and name != "HypergraphConv":
@@ -68,7 +68,7 @@ def test_the_other_flow_on_an_edge_index_object(name):
 
 @each_layer
 @pytest.mark.parametrize("change", ["inputs", "output", "inputs of a frozen layer"])
-def test_whatever_pyg_lets_you_change_in_place_afterwards(name, change):
+def test_in_place_changes_that_pyg_allows_after_the_call_still_work(name, change):
     layer, given, _ = example(name)
     layer.requires_grad_("frozen" not in change)
 

@@ -1,4 +1,4 @@
-"""Any program made of torch's ops gives PyG's result as a message."""
+"""Random sequences of torch ops, used as the message, give the same results after `accelerate`."""
 
 import copy
 import random
@@ -11,8 +11,8 @@ from torch_geometric.utils import softmax
 
 import fastgraph as fg
 from tests.graphs import awkward_edges
-from tests.pyg.test_hazards import Cube
-from tests.pyg.twins import assert_all_close, outcome
+from tests.pyg.compare import assert_all_close, outcome
+from tests.pyg.custom_layer import Cube
 
 WIDTH = 4
 
@@ -27,7 +27,7 @@ def heads(x):
     return x.reshape(-1, 2, 2)
 
 
-# From the layer and two earlier values [E, WIDTH] to another.
+# Each op takes the layer and two earlier values [E, WIDTH], and returns a new value of that shape.
 FUSED = [
     lambda s, a, b: a + b,
     lambda s, a, b: a - b,
@@ -101,7 +101,7 @@ class Program(pyg.MessagePassing):
 
 
 def have_ties(messages, edge_index):
-    """Whether a message is 0, or equals another to its target."""
+    """Whether a message is 0, or equals another message to the same target."""
     rivals = (edge_index[1, :, None] == edge_index[1]).fill_diagonal_(False)
     gaps = (messages[:, None] - messages)[rivals].abs()
     return (gaps < 1e-9).any() or (messages.abs() < 1e-9).any()

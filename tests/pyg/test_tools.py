@@ -1,4 +1,4 @@
-"""PyG's tools and torch's give on an accelerated model what they gave before."""
+"""PyG's and torch's tools work on an accelerated model: explainers, hooks, copies, compilers."""
 
 import copy
 import inspect
@@ -11,40 +11,16 @@ import torch
 import torch_geometric
 import torch_geometric.nn as pyg
 from torch.nn import Linear
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch_geometric.explain import Explainer, GNNExplainer, fidelity
-from torch_geometric.utils import get_embeddings, get_num_hops, to_torch_csr_tensor
+from torch_geometric.utils import get_embeddings, get_num_hops
 
 import fastgraph as fg
-from benchmarks.pyg_layers import LAYERS, dgcnn_block, inputs
-from fastgraph.graph import prepare
 from tests.compare import assert_close
 from tests.graphs import awkward_edges
-from tests.pyg.twins import assert_all_close, assert_unchanged, outcome
+from tests.pyg.compare import assert_all_close, assert_unchanged, outcome
+from tests.pyg.small_model import Stack, example, pair
 
 pytestmark = pytest.mark.filterwarnings("error:accelerate")
-
-
-class Stack(torch.nn.Module):
-    def __init__(self, third=None):
-        super().__init__()
-        self.first, self.second = pyg.SAGEConv(-1, 4), pyg.GraphConv(4, 4)
-        self.third = third or pyg.GATConv(4, 3, add_self_loops=False)
-
-    def forward(self, x, edge_index):
-        x = self.second(self.first(x, edge_index).relu(), edge_index)
-        return self.third(x, edge_index)
-
-
-def example():
-    return torch.randn(9, 3).double(), awkward_edges(9, 9, 30)
-
-
-def pair(model=None):
-    """A model and its accelerated copy, both past any lazy first call."""
-    model = (model or Stack()).double()
-    model(*example())
-    return model, fg.accelerate(copy.deepcopy(model))
 
 
 def test_an_optimiser_made_before_keeps_working_and_no_random_number_is_drawn():
@@ -146,7 +122,7 @@ def test_a_patched_class_takes_effect(monkeypatch):
     assert_unchanged(slow, *given)
 
 
-def test_a_pyg_whose_internals_have_moved(monkeypatch):
+def test_a_pyg_with_different_internals_warns_and_runs_unchanged(monkeypatch):
     def select(self, source, rows):
         return 2 * source.index_select(self.node_dim, rows)
 
@@ -172,7 +148,7 @@ def saved_and_loaded(model):
     "duplicate",
     [copy.copy, copy.deepcopy, saved_and_loaded, lambda m: m._replicate_for_data_parallel()],
 )
-def test_a_copy_is_accelerated_and_its_own(duplicate):
+def test_a_copy_is_accelerated_and_independent(duplicate):
     (slow, fast), given = pair(pyg.SimpleConv()), example()
     other = duplicate(fast)
     other.flow = "target_to_source"
@@ -224,7 +200,7 @@ def test_a_compiled_network_inside_a_layer():
 
 
 @pytest.mark.parametrize("prepared", [False, True])
-def test_one_compiled_graph_serves_every_size(prepared):
+def test_compiles_once_for_all_sizes(prepared):
     torch.compiler.reset()
     slow, fast = pair(pyg.GraphConv(3, 4) if prepared else pyg.SAGEConv(3, 4))
     fast = torch.compile(fast, fullgraph=True, dynamic=True, backend="eager")
@@ -233,188 +209,3 @@ def test_one_compiled_graph_serves_every_size(prepared):
         graph = fg.Graph(edge_index, num_nodes=nodes) if prepared else edge_index
         with torch.compiler.set_stance("fail_on_recompile" if call else "default"):
             assert_all_close(outcome(fast, (x, graph)), outcome(slow, (x, edge_index)))
-
-
-@pytest.mark.parametrize("kind", [pyg.GCNConv, pyg.GraphConv, pyg.TAGConv, pyg.SAGEConv])
-def test_a_layer_that_takes_weights_gets_the_graphs(kind):
-    (slow, fast), (x, edge_index), weight = pair(kind(3, 4)), example(), torch.rand(30).double()
-    want = slow(x, edge_index, *[weight][: kind is not pyg.SAGEConv])
-    graph = fg.Graph(edge_index, weight, 9)
-    assert_close(fast(x, graph), want)
-    assert_close(fast(x=x, edge_index=graph), want)
-    assert_close(fast(x, graph, None), want)
-    with pytest.raises(ValueError, match="the graph must have 9 sources"):
-        fast(x, fg.Graph(edge_index, num_nodes=10))
-
-
-def test_graphs_from_a_search():
-    x = torch.randn(2, 9, 3).double()
-    graph = fg.topk_graph(x, 3, "euclidean")
-    for layer in (pyg.GCNConv(3, 4), pyg.GraphConv(3, 4)):
-        slow, fast = pair(layer)
-        assert_close(
-            fast(x.flatten(0, 1), graph), slow(x.flatten(0, 1), graph.edge_index, graph.weight)
-        )
-    slow, fast = pair(pyg.GINConv(Linear(3, 4)))
-    assert_close(fast(x, graph).flatten(0, 1), slow(x.flatten(0, 1), graph.edge_index))
-
-
-OPTIONS = [
-    lambda: pyg.GCNConv(3, 4, improved=True, bias=False),
-    lambda: pyg.GCNConv(3, 4, cached=True),
-    lambda: pyg.GCNConv(3, 4, decomposed_layers=2),
-    lambda: pyg.GCNConv(3, 4, normalize=False, aggr="max"),
-    lambda: pyg.ChebConv(3, 4, 3, "rw"),
-    lambda: pyg.GraphConv(3, 4, "max"),
-    lambda: pyg.GATConv(3, 2, 2, edge_dim=1, residual=True),
-    lambda: pyg.GATConv(3, 2, 2, concat=False, aggr="mean"),
-    lambda: pyg.GATv2Conv(3, 2, 2, edge_dim=1, share_weights=True),
-]
-
-
-@pytest.mark.parametrize("make", OPTIONS)
-def test_options_with_values_on_the_edges(make):
-    x, edge_index = example()
-    edge_index[:, :2] = 0  # two loops on one node
-    assert_unchanged(make(), x, edge_index, torch.rand(30) + 0.5)
-
-
-@pytest.mark.parametrize("kind", [pyg.GATConv, pyg.GATv2Conv, pyg.TransformerConv])
-@pytest.mark.parametrize("options", [{}, {"edge_dim": 2, "concat": False}, {"bias": False}])
-def test_attention_between_two_sets_of_nodes(kind, options):
-    layer = kind((3, 5), 2, 2, **options)
-    given = [(torch.randn(9, 3), torch.randn(6, 5)), awkward_edges(9, 6, 30)]
-    given += [torch.randn(30, 2)] * ("edge_dim" in options)
-    assert_unchanged(layer, *given, call=lambda model, *a: model(*a).relu_())
-    assert_unchanged(layer, *given, call=lambda model, *a: model(*a, return_attention_weights=True))
-
-
-@pytest.mark.parametrize("kind", [pyg.GCNConv, pyg.SAGEConv, pyg.GraphConv, pyg.ARMAConv])
-def test_a_batch_on_one_graph_and_a_sparse_matrix(kind):
-    x, edge_index = example()
-    assert_unchanged(kind(3, 4), torch.randn(2, 9, 3), edge_index)
-    matrix = to_torch_csr_tensor(edge_index, torch.ones(30).double(), size=9)
-    if kind is not pyg.ARMAConv:
-        assert_unchanged(kind(3, 4), x, call=lambda model, x: model(x, matrix))
-
-
-@pytest.mark.parametrize("kind", [pyg.SAGEConv, pyg.GraphConv])
-def test_bad_indices_get_pygs_errors(kind):
-    (_, fast), (x, edge_index) = pair(kind(3, 4)), example()
-    for index, words in ((9, "larger than 8"), (-1, "negative indices")):
-        edge_index[0, 0] = index
-        with pytest.raises(IndexError, match=words):
-            fast(x, edge_index)
-
-
-def test_dynamic_edge_conv(monkeypatch):
-    monkeypatch.setattr(torch_geometric.typing, "WITH_KNN", True)  # only to construct it
-    layer, x = pyg.DynamicEdgeConv(Linear(6, 2), 3, "add").double(), example()[0]
-    want = pyg.EdgeConv(layer.nn, "add")(x, fg.knn_graph(x, 3, loop=True))
-    assert_close(fg.accelerate(layer)(x), want)
-
-
-def test_a_matrix_for_each_kind_of_edge():
-    given = torch.randn(9, 16), awkward_edges(9, 9, 60), torch.randint(3, (60,))
-    for layer in (pyg.FastRGCNConv(16, 4, 3), pyg.RGATConv(16, 2, 3, heads=2)):
-        assert "for each kind of edge" in fg.fusion_report(assert_unchanged(layer, *given))
-
-
-def test_layers_of_other_kinds():
-    edge_index = awkward_edges(9, 9, 30)
-    slow, fast, colours = pyg.WLConv(), fg.accelerate(pyg.WLConv()), torch.randint(3, (9,))
-    assert torch.equal(fast(colours, fg.Graph(edge_index, num_nodes=9)), slow(colours, edge_index))
-    mesh = torch.stack([torch.arange(9).repeat_interleave(4), torch.randint(9, (36,))])
-    assert_unchanged(pyg.MeshCNNConv(3, 4), example()[0], mesh, dtype=torch.float32)
-
-
-class Largest(TorchDispatchMode):
-    size = 0
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        out = func(*args, **(kwargs or {}))
-        if type(out) is torch.Tensor and 0 not in out.stride():
-            self.size = max(self.size, out.numel())
-        return out
-
-
-@pytest.mark.parametrize("name", ["DGCNN's block", "GraphConv", "APPNP", "own: diffusion", "ours"])
-def test_no_tensor_of_edges_times_features(name):
-    if fg.backend() == "reference":
-        pytest.skip("the reference builds them")
-    layer, names = (
-        LAYERS[name](16) if name != "ours" else (fg.nn.EdgeConv(dgcnn_block(16, 16)), "x edges")
-    )
-    given = inputs(names, torch.randint(40, (2, 2000)), 40, 16)
-    with Largest() as largest:
-        outcome(fg.accelerate(layer), given, dtype=torch.float32)
-    assert largest.size < 2000 * 8
-
-
-def test_the_report_names_what_was_fused_and_what_built_a_tensor():
-    network = torch.nn.Sequential(Linear(6, 4), torch.nn.PReLU())
-    model = torch.nn.ModuleDict({"a": pyg.EdgeConv(network), "b": pyg.GCNConv(3, 4)}).double()
-    assert fg.fusion_report(model) == "no accelerated layers"
-    fg.accelerate(model)["a"](*example())
-    assert fg.fusion_report(model).splitlines() == [
-        "a (EdgeConv)",
-        "  fused: linear on nodes, aggregate_edges",
-        "  built: [30, 4] for prelu",
-        "b (GCNConv)",
-        "  not called yet",
-    ]
-
-
-def test_edges_are_sorted_once_for_all_layers_and_steps(monkeypatch):
-    sorts, sort = [], prepare.sort_edges
-    monkeypatch.setattr(prepare, "sort_edges", lambda *a: sorts.append(1) or sort(*a))
-    layers = torch.nn.ModuleList([pyg.SAGEConv(3, 3), pyg.APPNP(2, 0.1), pyg.LEConv(3, 3)]).double()
-    fast, (x, edge_index) = fg.accelerate(copy.deepcopy(layers)), example()
-    for step in range(4):
-        if step == 2:
-            edge_index.numpy()[1, :9] = range(9)
-        for ours, theirs in zip(fast, layers, strict=True):
-            assert_close(ours(x, edge_index), theirs(x, edge_index))
-        assert len(sorts) == (2 if step < 2 else 4)  # with and without APPNP's self loops
-
-
-@pytest.mark.parametrize("aggr", ["max", "min", "mean"])
-@pytest.mark.parametrize("training", [True, False])
-def test_our_edge_convs_follow_the_same_rules(backend, aggr, training):
-    network = dgcnn_block(3, 4).train(training)
-    network[0], network[1].weight.data = fg.nn.Linear(6, 4), torch.tensor([1.0, -2, 0.5, -1])
-    x = torch.randn(12, 3)
-    theirs, ours = pyg.EdgeConv(None, aggr), fg.nn.DynamicEdgeConv(None, 3, aggr)
-    theirs.nn, ours.nn = network.double(), copy.deepcopy(network).float().to(backend.device)
-    want = outcome(theirs, (x, fg.knn_graph(x, 3, loop=True)))
-    got = outcome(ours, [x.to(backend.device)], dtype=torch.float32)
-    for a, b in zip(got, want, strict=True):
-        assert_close(a, b)
-
-
-@pytest.mark.parametrize("frozen", [False, True])
-@pytest.mark.parametrize("kind", [pyg.GCNConv, pyg.SAGEConv, pyg.GATv2Conv])
-def test_inputs_that_pyg_does_not_save_may_be_changed(no_product_is_tiny, kind, frozen):
-    def call(model, x, y, edge_index, weight):
-        x, weight = x * 1, weight.detach() * 1
-        out = model(x, edge_index, weight) if kind is pyg.GCNConv else model((x, y), edge_index)
-        weight.mul_(2)
-        if frozen or kind is pyg.SAGEConv:
-            x.mul_(2)
-        return out
-
-    x, edge_index = example()
-    layer = kind(3, 2).requires_grad_(not frozen)
-    assert_unchanged(layer, x, x + 1, edge_index, torch.rand(30), call=call)
-
-
-@pytest.mark.parametrize("kind", [pyg.GCNConv, lambda *sizes: pyg.ChebConv(*sizes, 2)])
-def test_degrees_are_signed_on_every_route(kind):
-    (slow, fast), (x, edge_index) = pair(kind(3, 4)), example()
-    edge_index = torch.cat([edge_index, edge_index], 1)
-    weight = torch.tensor([1.0, -0.3]).double().repeat_interleave(30)
-    weight[edge_index[0] == edge_index[1]] = 1
-    graph = fg.Graph(edge_index, weight, 9, absolute_degrees=True)
-    assert_close(fast(x, graph), slow(x, edge_index, weight))
-    torch.nn.utils.parametrize.register_parametrization(fast, "bias", torch.nn.Identity())
-    assert_close(fast(x, graph), slow(x, edge_index, weight))

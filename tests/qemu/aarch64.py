@@ -11,7 +11,7 @@ SYSTEM = CACHE / "system"
 
 
 def _unpack_python():
-    """Apt gets a state of its own, so this needs no root and leaves the system as it is."""
+    """Runs apt with a private state directory, so it needs no root and installs nothing."""
     for folder in ("lists/partial", "archives/partial"):
         (CACHE / folder).mkdir(parents=True, exist_ok=True)
     settings = ["APT::Architecture=arm64", "APT::Architectures=arm64", "Debug::NoLocking=1"]

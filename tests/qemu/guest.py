@@ -1,7 +1,7 @@
 """Runs under qemu: loads the real CPU module, and calls it for `host.py` over a pipe.
 
-The module borrows three C functions from torch, so a few stand-ins can take
-the place of torch, which would be slow here.
+The module needs only three C functions from torch. They are mocked here, because importing torch
+under qemu would be slow.
 """
 
 import ctypes
@@ -14,7 +14,7 @@ import threading
 import types
 from ctypes import CFUNCTYPE, POINTER, c_int32, c_int64, c_uint32, c_void_p
 
-# DLPack's kind of number, and its bits.
+# For each dtype, DLPack's type code and number of bits.
 DTYPES = {"float32": (2, 32), "float64": (2, 64), "float16": (2, 16), "bfloat16": (4, 16)}
 DTYPES |= {"int32": (0, 32), "int64": (0, 64)}
 
@@ -34,7 +34,7 @@ make_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, c_void_p, c_void_p, c_void_p)
 
 
 class Tensor:
-    """Its two packed records are those of csrc/common/dlpack.h."""
+    """A mock `torch.Tensor`. `view` and `EXCHANGE` are the two structs of csrc/common/dlpack.h."""
 
     __dlpack_c_exchange_api__ = make_capsule(ctypes.addressof(EXCHANGE), None, None)
 

@@ -1,4 +1,4 @@
-"""Makes `--qemu PROCESSOR` run the CPU kernels on that processor, and all the rest natively."""
+"""Implements `--qemu PROCESSOR`: CPU kernels run under qemu, and everything else natively."""
 
 import ctypes
 import functools
@@ -20,7 +20,7 @@ def _x86(model):
     return ["qemu-x86_64", "-cpu", model, sys.executable], importlib.util.find_spec(MODULE).origin
 
 
-# For each, a command that starts Python there, and the module to load.
+# For each processor, the command that starts Python under qemu, and the module to load.
 PROCESSORS = {
     "aarch64": lambda: (aarch64.python(), aarch64.module()),
     "x86-sse2": lambda: _x86("qemu64"),  # nothing from SSSE3 on
@@ -31,7 +31,7 @@ PROCESSORS = {
 
 
 class Guest:
-    """Stands in for the module."""
+    """A proxy for the CPU module, which forwards each call to `guest.py` under qemu."""
 
     def __init__(self, python, path):
         command = [*python, "-S", "-P", Path(__file__).with_name("guest.py"), path]

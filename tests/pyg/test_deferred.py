@@ -1,4 +1,4 @@
-"""Messages that do to a deferred tensor all that can be done to an ordinary one."""
+"""A deferred tensor behaves like an ordinary one: hooks, in-place writes, custom autograd, etc."""
 
 import copy
 import gc
@@ -15,42 +15,8 @@ from torch_geometric.utils import scatter, softmax
 
 import fastgraph as fg
 from tests.compare import assert_close
-from tests.graphs import awkward_edges
-from tests.pyg.twins import assert_all_close, assert_unchanged, outcome
-
-NODES, EDGES, WIDTH = 9, 40, 4
-
-
-class Layer(pyg.MessagePassing):
-    """`function(layer, x_i, x_j, w)` is the message. It can reach the call's other tensors too."""
-
-    def __init__(self, function, aggr="sum"):
-        super().__init__(aggr)
-        self.function, self.lin = function, torch.nn.Linear(WIDTH, WIDTH)
-        self.norm = torch.nn.BatchNorm1d(WIDTH)
-
-    def forward(self, x, edge_index, w):
-        self.x, self.kept = x * 1, []
-        return self.propagate(edge_index, x=self.x, w=w * 1)
-
-    def message(self, x_i, x_j, w, index):
-        self.index = index
-        return self.function(self, x_i, x_j, w)
-
-
-def example():
-    return torch.randn(NODES, WIDTH), awkward_edges(NODES, NODES, EDGES), torch.randn(EDGES, 1)
-
-
-class Cube(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, x):
-        ctx.save_for_backward(x)
-        return x**3
-
-    @staticmethod
-    def backward(ctx, grad):
-        return 3 * ctx.saved_tensors[0] ** 2 * grad
+from tests.pyg.compare import assert_all_close, assert_unchanged, outcome
+from tests.pyg.custom_layer import EDGES, NODES, WIDTH, Cube, Layer, example
 
 
 class Reverse(torch.autograd.Function):
@@ -113,7 +79,11 @@ def without_grad(function, context=torch.no_grad):
 
 
 def then(*values):
+    """Returns its last argument, so that a lambda can run several statements."""
     return values[-1]
+
+
+# Each message function gets the layer `s`, x_i and x_j as `i` and `j`, and edge weights `w`.
 
 
 def hook_early(s, i, j, w):
@@ -258,7 +228,7 @@ MESSAGES = {
 
 @pytest.mark.parametrize("name", MESSAGES)
 @pytest.mark.parametrize("aggr", ["sum", "mean"])
-def test_a_message(name, aggr):
+def test_a_message_gives_the_same_outputs_and_gradients(name, aggr):
     layer, inputs = Layer(MESSAGES[name], aggr), example()
     fast = assert_unchanged(layer, *inputs)
     if name not in ("forces", "func.grad") and not name.startswith("hook"):
@@ -299,7 +269,7 @@ def test_second_derivatives(name):
     assert_unchanged(Layer(MESSAGES[name]), *example(), call=call)
 
 
-def test_backward_hooks_on_a_part():
+def test_a_backward_hook_on_a_submodule():
     layer = Layer(lambda s, i, j, w: s.lin(j - i).relu() + j)
     layer.lin.register_full_backward_hook(lambda _, inputs, outputs: (2 * inputs[0],))
     assert_unchanged(layer, *example())
@@ -320,13 +290,6 @@ def test_an_update_of_the_edges_feeds_a_fused_message():
     assert "weighted aggregate" in fg.fusion_report(assert_unchanged(Updating(), *example()))
 
 
-def test_a_nan_stays_with_its_neighbours():
-    layer = Layer(lambda s, i, j, w: (d := s.lin(j - i) + i) * d).double()
-    x, edge_index, w = (t.double() if t.is_floating_point() else t for t in example())
-    x[0] = torch.nan
-    assert_close(fg.accelerate(copy.deepcopy(layer))(x, edge_index, w), layer(x, edge_index, w))
-
-
 def keep(s, x):
     s.kept.append(x)
     return x
@@ -335,9 +298,9 @@ def keep(s, x):
 KEEPING = {
     "a source": lambda s, i, j, w: s.lin(keep(s, j)) * w,
     "a view": lambda s, i, j, w: keep(s, j.view(-1, 2, 2)).flatten(1) * w + j,
-    "a step": lambda s, i, j, w: s.lin(keep(s, j - i).relu()) * w + j,
-    "two steps": lambda s, i, j, w: keep(s, s.lin(keep(s, j - i) * w)).tanh(),
-    "before a forced step": lambda s, i, j, w: (keep(s, j + i) * w).cumsum(1),
+    "an intermediate": lambda s, i, j, w: s.lin(keep(s, j - i).relu()) * w + j,
+    "two intermediates": lambda s, i, j, w: keep(s, s.lin(keep(s, j - i) * w)).tanh(),
+    "before an unfused op": lambda s, i, j, w: (keep(s, j + i) * w).cumsum(1),
     "the message": lambda s, i, j, w: keep(s, s.lin(j * w)),
 }
 
@@ -357,7 +320,7 @@ def test_a_tensor_that_outlives_the_call_has_its_values_and_gradient(name):
 
 
 def test_a_kept_tensor_is_an_ordinary_one():
-    layer = fg.accelerate(Layer(KEEPING["a step"]))
+    layer = fg.accelerate(Layer(KEEPING["an intermediate"]))
     layer(*example())
     assert type(layer.kept[0]) is torch.Tensor
 
@@ -371,7 +334,7 @@ def test_code_that_reads_raw_memory_gets_an_error():
     assert_unchanged(Layer(lambda s, i, j, w: raw((h := j * w).contiguous()) * h + j), *example())
 
 
-def test_an_error_leaves_nothing_behind():
+def test_an_exception_closes_the_scope_and_kept_tensors_stay_readable():
     def message(s, i, j, w):
         keep(s, j * w)
         raise KeyError
@@ -381,30 +344,6 @@ def test_an_error_leaves_nothing_behind():
         layer(x, edge_index, w)
     assert not torch.overrides.has_torch_function((x,))
     assert_close(layer.kept[0] + 0, x[edge_index[0]] * w)
-
-
-@pytest.mark.parametrize("aggr", ["sum", "mean", "max"])
-def test_nodes_without_edges_may_hold_anything(aggr):
-    x, edge_index, w = example()
-    x = x.abs() + 0.1
-    x[-1] = torch.tensor([torch.nan, torch.inf, 0, -1])
-    assert_unchanged(Layer(lambda s, i, j, w: s.lin(j.log()) + 1 / i, aggr), x, edge_index, w)
-
-
-@pytest.mark.parametrize("clusters", [1, 2])
-@pytest.mark.parametrize("aggr", ["sum", "max"])
-@pytest.mark.parametrize(
-    "message",
-    [
-        lambda s, i, j, w: s.norm(F.linear(j - i, s.lin.weight)),
-        lambda s, i, j, w: 0.1 * (j - i) * w + 1,
-        lambda s, i, j, w: (d := j - i) * d,
-    ],
-)
-def test_points_far_from_the_origin_keep_their_precision(clusters, aggr, message):
-    x = torch.rand(60, WIDTH) + 1e4 * torch.randn(clusters, WIDTH).repeat(60 // clusters, 1)
-    edge_index = fg.knn_graph(x, 4)
-    assert_unchanged(Layer(message, aggr), x, edge_index, torch.rand(240, 1), dtype=torch.float32)
 
 
 def test_one_layer_in_several_threads():
@@ -443,37 +382,7 @@ def test_nothing_stays_alive_after_a_step():
     assert weight() is None
 
 
-@pytest.mark.parametrize(
-    "message", [lambda s, i, j, w: (j - i) * w, lambda s, i, j, w: (d := j - i) * d]
-)
-def test_differences_of_equal_points_sum_to_exactly_zero(message):
-    x, edge_index, w = example()
-    edge_index[:, :3] = NODES - 1
-    assert not fg.accelerate(Layer(message))(x, edge_index, w)[-1].any()
-
-
-@pytest.mark.parametrize("kind", ["a narrow feature", "a few long edges"])
-def test_nothing_hides_a_far_off_feature(kind):
-    x, edge_index = 10 * torch.randn(40, WIDTH), torch.randint(20, (2, 400))
-    if kind == "a narrow feature":
-        x[:, 0] = 48.85 + 1e-4 * torch.randn(40)
-    else:
-        x[20:] += 1e6
-        edge_index[:, :150] += 20
-        edge_index[0, -20:], edge_index[1, -20:] = 20, 0
-    layer, w = Layer(lambda s, i, j, w: (j - i) * w), torch.rand(400, 1)
-    want = layer(x.double(), edge_index, w.double())[1:]
-    errors = (fg.accelerate(layer)(x, edge_index, w)[1:] - want).abs()
-    assert (errors.amax(0) <= 2e-5 * want.abs().amax(0)).all()
-
-
-def test_a_float16_sum_is_scaled_before_it_overflows():
-    x, edge_index = torch.full((2, WIDTH), 15.0).half(), torch.zeros(2, 3000, dtype=torch.long)
-    out = fg.accelerate(Layer(lambda s, i, j, w: (i + j).relu() * 0.01))(x, edge_index, x)
-    assert_close(out[0], torch.full((WIDTH,), 900.0))
-
-
-def test_edges_that_change_after_a_round():
+def test_edges_that_are_modified_after_propagate():
     class Rewiring(pyg.MessagePassing):
         def forward(self, x, edge_index):
             array = (edge_index := edge_index.clone()).numpy()

@@ -1,4 +1,4 @@
-"""Runs a model and its accelerated copy, and compares all that they give."""
+"""Runs a model and its accelerated copy, and compares outputs, gradients and buffers."""
 
 import copy
 
@@ -41,7 +41,7 @@ def assert_all_close(got, want):
 
 
 def assert_unchanged(model, *inputs, call=None, dtype=torch.float64):
-    """Returns the accelerated copy."""
+    """Asserts that `accelerate` changes no result, and returns the accelerated copy."""
     model = model.to(dtype)
     fast = fg.accelerate(copy.deepcopy(model))
     assert_all_close(outcome(fast, inputs, call, dtype), outcome(model, inputs, call, dtype))
