@@ -10,21 +10,15 @@ from torch_geometric import EdgeIndex
 import fastgraph as fg
 from benchmarks.case import EAGER, OURS, Call, Case, Prepared
 from benchmarks.graphs import GRAPHS
-from benchmarks.topk_cases import MATMUL, matmul_topk
+from benchmarks.topk_cases import MATMUL, matmul_knn_graph, matmul_topk
 
 
 def _knn_graph(shape: tuple[int, int, int], k: int, device: torch.device) -> Prepared:
     x = torch.randn(shape, device=device)
-    node = torch.arange(shape[0] * shape[1], device=device)
-    batch = node // shape[1]
-
-    def plain() -> Tensor:
-        source = matmul_topk(x, x, k, "euclidean")[1] + node[:: shape[1], None, None]
-        return torch.stack([source.flatten(), node.repeat_interleave(k)])
-
+    batch = torch.arange(shape[0] * shape[1], device=device) // shape[1]
     calls = {
         OURS: lambda: lambda: fg.knn_graph(x.flatten(0, 1), k, batch, loop=True),
-        MATMUL: lambda: plain,
+        MATMUL: lambda: partial(matmul_knn_graph, x, k),
     }
     return Prepared(calls, tolerance=0)
 

@@ -14,11 +14,16 @@ import fastgraph as fg
 Edges = tuple[torch.Tensor, int]
 
 
-def _real(name: str) -> Edges:
+def load_array(name: str, key: str) -> torch.Tensor:
+    """One array of the real graph called `name`. Skips the case if its file is missing."""
     path = Path(os.environ.get("FASTGRAPH_DATA", ""), "graphs", f"{name}.npz")
     if not path.is_file():
         pytest.skip(f"FASTGRAPH_DATA has no graphs/{name}.npz")
-    edge_index = torch.from_numpy(np.load(path)["edge_index"]).long()
+    return torch.from_numpy(np.load(path)[key])
+
+
+def _real(name: str) -> Edges:
+    edge_index = load_array(name, "edge_index").long()
     return edge_index, int(edge_index.max()) + 1
 
 

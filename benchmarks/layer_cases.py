@@ -14,7 +14,7 @@ import fastgraph as fg
 from benchmarks import peers
 from benchmarks.case import COMPILED, EAGER, OURS, RAW, Call, Case, Prepared, Work, on_new_edges
 from benchmarks.graphs import GRAPHS
-from benchmarks.topk_cases import matmul_topk
+from benchmarks.topk_cases import matmul_knn_graph
 
 _CLOUD, _K = 1024, 20  # DynamicEdgeConv's points and neighbours
 _OWN_PEERS = {"ChebConv": (peers.CSR,), "GATv2Conv": (peers.TURBO,)}
@@ -24,12 +24,8 @@ class _DynamicEdgeConv(pyg.EdgeConv):
     """PyG's `DynamicEdgeConv` needs pyg-lib, so this replacement searches with matmul + topk."""
 
     def forward(self, x: Tensor, batch: Tensor) -> Tensor:
-        clouds, node = (
-            x.detach().view(-1, _CLOUD, x.shape[1]),
-            torch.arange(len(x), device=x.device),
-        )
-        source = matmul_topk(clouds, clouds, _K, "euclidean")[1] + node[::_CLOUD, None, None]
-        return super().forward(x, torch.stack([source.flatten(), node.repeat_interleave(_K)]))
+        clouds = x.detach().view(-1, _CLOUD, x.shape[1])
+        return super().forward(x, matmul_knn_graph(clouds, _K))
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,12 @@
 """The kinds of points that searches are timed on. Each function takes (graphs, points, D)."""
 
-import os
 from functools import partial
-from pathlib import Path
 
-import numpy as np
-import pytest
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot
+
+from benchmarks.graphs import load_array
 
 Shape = tuple[int, int, int]
 Points = Tensor | list[Tensor]  # [B, N, D], or ragged
@@ -41,10 +39,7 @@ def _one_large_feature(shape: Shape) -> Points:
 
 
 def _features(name: str, shape: Shape) -> Points:
-    path = Path(os.environ.get("FASTGRAPH_DATA", ""), "graphs", f"{name}.npz")
-    if not path.is_file():
-        pytest.skip(f"FASTGRAPH_DATA has no graphs/{name}.npz")
-    return torch.from_numpy(np.load(path)["x"]).float().view(shape)
+    return load_array(name, "x").float().view(shape)
 
 
 KINDS = {

@@ -13,7 +13,7 @@ import fastgraph as fg
 from benchmarks.case import EAGER, RAW, Call, Case, Prepared
 from benchmarks.graphs import uniform
 from benchmarks.pyg_layers import MeshBlock, dgcnn_block, mlp
-from benchmarks.topk_cases import matmul_topk
+from benchmarks.topk_cases import matmul_knn_graph
 
 CLASSES = 10
 Task = tuple[nn.Module, list[Any], int]  # a model, its inputs, and the number of rows it scores
@@ -47,11 +47,7 @@ class DynamicEdgeConv(pyg.DynamicEdgeConv):
 
     def forward(self, x: Tensor, batch: Tensor) -> Tensor:
         clouds = x.detach().view(-1, self.points, x.shape[1])
-        node = torch.arange(len(x), device=x.device)
-        first = node[:: self.points, None, None]
-        source = matmul_topk(clouds, clouds, self.k, "euclidean")[1] + first
-        edge_index = torch.stack([source.flatten(), node.repeat_interleave(self.k)])
-        return self.propagate(edge_index, x=(x, x))
+        return self.propagate(matmul_knn_graph(clouds, self.k), x=(x, x))
 
 
 class DGCNN(nn.Module):

@@ -40,6 +40,14 @@ def matmul_topk(query: Tensor, base: Tensor, k: int, metric: str) -> tuple[Tenso
     return score, index
 
 
+def matmul_knn_graph(clouds: Tensor, k: int) -> Tensor:
+    """The `edge_index` from each point's k nearest neighbours to it, for `clouds` [B, N, D]."""
+    count, points, _ = clouds.shape
+    node = torch.arange(count * points, device=clouds.device)
+    source = matmul_topk(clouds, clouds, k, "euclidean")[1] + node[::points, None, None]
+    return torch.stack([source.flatten(), node.repeat_interleave(k)])
+
+
 def _faiss(query: np.ndarray, base: np.ndarray, k: int, metric: str) -> np.ndarray:
     import faiss
 

@@ -14,9 +14,8 @@ struct BackwardArgs {
   // [slots, heads]: the gradient of the logit for GATv2, of the leaky ReLU's input for GAT, and of
   // the unscaled product for the dot product.
   float* grad_logits;
-  const float* dots =
-      nullptr;                 // for wide heads: [slots, heads], the dot product in attention.h's d
-  float* att_parts = nullptr;  // GATv2: [blocks, heads, width], to be summed into att's gradient
+  const float* dots = nullptr;  // wide heads only: [slots, heads], <grad_out, value + edge_value>
+  float* att_parts = nullptr;   // GATv2: [blocks, heads, width], to be summed into att's gradient
 };
 enum Summary { kTargetScore, kPeak, kScale, kDelta };
 

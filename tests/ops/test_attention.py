@@ -1,3 +1,5 @@
+"""GAT, GATv2 and dot-product attention, and GAT's scores."""
+
 from unittest import mock
 
 import pytest
@@ -17,7 +19,7 @@ OPS = {"gat": fg.gat_attention, "v2": fg.gatv2_attention, "dot": fg.dot_attentio
 
 
 def exact(*shape, dtype=torch.float32):
-    """Multiples of 1/64 add exactly, so that every type is on the same side of the ReLU's kink."""
+    """Random multiples of 1/64. They add exactly, so a ReLU's input has one sign in every dtype."""
     return ((torch.randn(shape) * 64).round() / 64).to(dtype)
 
 
@@ -196,7 +198,7 @@ def test_second_derivatives(form):
 
 
 @pytest.mark.parametrize("form", ["v2", "dot"])
-def test_huge_logits_meet_their_own_peak_in_the_backward(backend, form):
+def test_huge_logits_are_recomputed_exactly_in_the_backward(backend, form):
     inputs = [torch.randn_like(t) * 1e5 for t in inputs_for(form, 6, 6, 3, 20)]
     inputs.append(awkward_edges(6, 6, 20).unique(dim=1))
     assert_matches_reference(backend, attention(form), *inputs)
@@ -211,7 +213,7 @@ def test_half_precision_sums_a_hub_in_float32(backend, form):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_the_bits_do_not_depend_on_the_threads(form):
+def test_results_are_identical_for_any_thread_count(form):
     inputs = [*inputs_for(form, 900, 900, 3, 20), awkward_edges(900, 900, 20_000, hub=2000)]
     call, found, usual = attention(form, self_loops=True), [], torch.get_num_threads()
     try:
@@ -249,7 +251,7 @@ def test_a_nan_stays_in_its_own_head_and_neighbourhood(backend):
     assert out.isnan().any(2).nonzero().tolist() == [[1, 1]]
 
 
-def test_dropout_follows_torchs_seed_and_drops_its_share():
+def test_dropout_follows_torchs_seed_and_has_the_right_rate():
     inputs = (*inputs_for("gat", 50, 50, 4, 2), awkward_edges(50, 50, 5000))
 
     def weights(seed):
@@ -261,6 +263,21 @@ def test_dropout_follows_torchs_seed_and_drops_its_share():
     assert first.float().mean().item() == pytest.approx(0.3, abs=0.015)
     for other in (second, first.roll(1, 0), first.roll(1, 1)):  # independent masks
         assert (first & other).float().mean().item() == pytest.approx(0.09, abs=0.01)
+
+
+@pytest.mark.parametrize("inputs", [5, 40], ids=["scores from x", "scores from the values"])
+def test_head_scores(inputs):
+    x, att, weight = torch.randn(7, inputs), torch.randn(2, 3, 4), torch.randn(inputs, 12).T
+    value = x @ weight.T
+    scores = torch.einsum("shc,nhc->nhs", att, value.view(7, 3, 4)).flatten(1)
+    assert_close(fg.head_scores(x, att, weight), scores)
+    assert_close(fg.head_scores(value, att), scores)
+    for got, want in zip(fg.project_heads(x, att, weight), (value, scores), strict=True):
+        assert_close(got, want)
+    with pytest.raises(ValueError, match=r"project_heads: weight must have shape \[12, in\]"):
+        fg.project_heads(x, att, weight[:11])
+    with pytest.raises(ValueError, match=r"head_scores: att must have shape \[S, H, C\]"):
+        fg.head_scores(value, att[0])
 
 
 def test_bad_input():

@@ -1,4 +1,4 @@
-"""What is particular to the CPU module: threads, the bindings' checks, and loading."""
+"""Tests specific to the CPU module: threads, the bindings' checks, and loading."""
 
 import shutil
 import subprocess
@@ -26,8 +26,8 @@ def restore_threads():
     torch.set_num_threads(count)
 
 
-def everything():
-    """Each kernel, on inputs large enough to be shared out."""
+def run_all_kernels():
+    """Runs each kernel on inputs large enough to be split between threads."""
     torch.manual_seed(0)
     x = torch.randn(6000, 20, requires_grad=True)
     graph = fg.Graph(awkward_edges(6000, 6000, 60_000, hub=9000), num_nodes=6000)
@@ -56,10 +56,10 @@ def everything():
 @pytest.mark.usefixtures("kernels", "restore_threads")
 def test_the_same_bits_on_any_number_of_threads():
     torch.set_num_threads(1)
-    first = everything()
+    first = run_all_kernels()
     for threads in (2, 5):
         torch.set_num_threads(threads)
-        for got, want in zip(everything(), first, strict=True):
+        for got, want in zip(run_all_kernels(), first, strict=True):
             assert torch.equal(got, want)
 
 

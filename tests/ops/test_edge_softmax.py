@@ -1,3 +1,5 @@
+"""`edge_softmax` against torch's softmax of each target's edges."""
+
 import pytest
 import torch
 from hypothesis import given

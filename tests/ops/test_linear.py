@@ -1,3 +1,5 @@
+"""`linear`, `linear_sum` and `linear_each`."""
+
 import pytest
 import torch
 from hypothesis import given
@@ -28,7 +30,9 @@ def test_linear(backend, rows, inputs, outputs):
 
 
 @given(*[st.integers(1, 80)] * 3, *[st.sampled_from(LAYOUTS)] * 2)
-def test_sums_and_fans_in_any_layout(backend, rows, inputs, outputs, lay_x, lay_weight):
+def test_linear_sum_and_linear_each_in_any_layout(
+    backend, rows, inputs, outputs, lay_x, lay_weight
+):
     def call(xs, weights, bias):
         xs, weights = [lay_x(x) for x in xs], [lay_weight(w) for w in weights]
         return linear_sum(xs, weights, bias), *linear_each(xs[0], weights, bias)
@@ -46,7 +50,20 @@ def test_half_precision(backend, dtype, by_torch, monkeypatch):
     assert_matches_reference(backend, linear, *inputs)
 
 
-def test_bad_input():
+@pytest.mark.parametrize("tiny", [0, 2**19], ids=["by the kernel", "by torch"])
+def test_bad_input(monkeypatch, tiny):
+    monkeypatch.setattr("fastgraph.ops.dense.products._TINY", tiny)
+    x, weight = torch.ones(2, 4), torch.ones(5, 4)
+    with pytest.raises(ValueError, match=r"bias must have shape \[5\], got \[1\]"):
+        linear(x, weight, torch.ones(1))
+    with pytest.raises(ValueError, match=r"weight must have shape \[out, in\], got \[4\]"):
+        linear_each(x, [weight, weight[0]])
+    with pytest.raises(ValueError, match=r"weight must have shape \[1, in\], got \[5, 4\]"):
+        linear_sum([x, x], [weight[:1], weight])
+    with pytest.raises(ValueError, match=r"x must have shape \[1, 4\], got \[2, 4\]"):
+        linear_sum([x[:1], x], [weight, weight])
+    with pytest.raises(ValueError, match="at least one input"):
+        linear_sum([], [])
     with pytest.raises(ValueError, match=r"x must have shape \[2, 4\], got \[2, 3\]"):
         linear(torch.ones(2, 3), torch.ones(5, 4))
     with pytest.raises(ValueError, match=r"x must be torch\.float32"):

@@ -1,3 +1,5 @@
+"""`batch_norm_relu` against torch's separate layers."""
+
 import copy
 
 import pytest
@@ -27,7 +29,7 @@ def by_torch(x, norm, pool):
 def random_norm(width, **options):
     norm = BatchNorm1d(width, **options)
     for parameter in norm.parameters():
-        torch.nn.init.normal_(parameter)  # a negative weight turns the maximum round
+        torch.nn.init.normal_(parameter)  # a negative weight changes which row is the maximum
     if norm.track_running_stats:
         norm.running_mean.normal_(), norm.running_var.uniform_(0.5, 2)
     return norm
@@ -69,15 +71,15 @@ def test_float32_with_ties(backend, shape, pool):
     assert_matches_torch(backend, x, random_norm(shape[2]), pool)
 
 
-def test_a_large_mean_costs_the_variance_no_digits(backend):
+def test_the_variance_is_accurate_with_a_large_mean(backend):
     if backend.name not in CPU_BACKENDS:
-        pytest.skip("torch's own batch norm loses three")
+        pytest.skip("torch's own batch norm loses three digits here")
     x, norm = torch.randn(3000, 5) + 1e4, BatchNorm1d(5, momentum=1)
     fg.batch_norm_relu(x, norm)
     assert_close(norm.running_var, x.double().var(0))
 
 
-def test_nan_stays_in_its_run(backend):
+def test_a_nan_affects_only_its_pooling_window(backend):
     x, norm = torch.randn(8, 3), random_norm(3).eval()
     x[1, 0] = x[4, 2] = torch.nan
     want = by_torch(x, norm, 4)
@@ -120,8 +122,14 @@ def test_bad_input():
     assert fg.batch_norm_relu(torch.ones(0, 3), norm.eval()).shape == (0, 3)
 
 
-def test_statistics_that_were_removed(monkeypatch):
-    monkeypatch.setattr("fastgraph.ops.dense.norm._SMALL", 0)
+@pytest.mark.parametrize("momentum", [0.1, None])
+def test_a_norm_without_a_batch_counter(backend, momentum):
+    norm = random_norm(4, momentum=momentum)
+    norm.num_batches_tracked = None
+    assert_matches_torch(backend, torch.randn(9, 4), norm, 1)
+
+
+def test_a_norm_whose_running_statistics_were_removed():
     norm, x = torch.nn.BatchNorm1d(4), torch.randn(9, 4)
     norm.running_mean = norm.running_var = None
     torch.testing.assert_close(fg.batch_norm_relu(x, norm), norm(x).relu())

@@ -94,23 +94,31 @@ def _plain_linear(x: Tensor, count: int, bias: Tensor | None, *rest: Tensor) -> 
 _linear = differentiable(_Linear, _matmul, _plain_linear, autocasts=True)
 
 
-def _is_tiny(x: Tensor, weight: Tensor) -> bool:
+def _is_tiny(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> bool:
     """Whether to use torch's product. False for invalid arguments, which `_apply` then reports."""
     if not (isinstance(x, Tensor) and isinstance(weight, Tensor)):
         return False
     if not (x.dtype == weight.dtype and x.dim() and weight.dim() == 2):
         return False
     (outputs, inputs), size = weight.shape, x.numel()
-    return is_below(size * outputs, _TINY) and size <= _FEW_ROWS * inputs and x.shape[-1] == inputs
+    if not (is_below(size * outputs, _TINY) and size <= _FEW_ROWS * inputs):
+        return False
+    bias_fits = bias is None or (isinstance(bias, Tensor) and bias.shape == (outputs,))
+    return bias_fits and x.shape[-1] == inputs
 
 
 def _apply(xs: Sequence[Tensor], weights: Sequence[Tensor], bias: Tensor | None) -> list[Tensor]:
     x = xs[0]
+    check_floats("linear", "x", x)
     for p, weight in enumerate(weights):
         given = xs[p % len(xs)]
+        outputs = weights[0].shape[0] if p and len(xs) > 1 else "out"  # summed terms must agree
+        check_floats("linear", "weight", weight, (outputs, "in"))
         check_floats("linear", "x", given, (*x.shape[:-1], weight.shape[1]), like=weight)
         if given.dtype != weight.dtype and not is_autocast(given):
             raise ValueError(f"linear: x must be {weight.dtype}, as the weights, got {given.dtype}")
+    if bias is not None:
+        check_floats("linear", "bias", bias, weights[0].shape[:1], like=x)
     dtype = product_type(x)
     if dtype != x.dtype:
         xs, weights = [t.to(dtype) for t in xs], [t.to(dtype) for t in weights]
@@ -135,7 +143,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     Returns:
         [..., out].
     """
-    if _is_tiny(x, weight):
+    if _is_tiny(x, weight, bias):
         return functional.linear(x, weight, bias)
     return _apply([x], [weight], bias)[0]
 
@@ -157,7 +165,15 @@ def linear_sum(
     """
     if len(xs) != len(weights):
         raise ValueError(f"linear_sum: {len(xs)} inputs need as many weights, got {len(weights)}")
-    if not all(map(_is_tiny, xs, weights)):
+    if not weights:
+        raise ValueError("linear_sum: needs at least one input, got none")
+    # torch would broadcast terms of different shapes, so leave those to `_apply` to report.
+    if not all(
+        _is_tiny(x, weight, bias)
+        and x.shape[:-1] == xs[0].shape[:-1]
+        and weight.shape[0] == weights[0].shape[0]
+        for x, weight in zip(xs, weights, strict=True)
+    ):
         return _apply(xs, weights, bias)[0]
     out = functional.linear(xs[0], weights[0], bias)
     for p in range(1, len(xs)):
@@ -180,6 +196,6 @@ def linear_each(x: Tensor, weights: Sequence[Tensor], bias: Tensor | None = None
     Returns:
         A list with one tensor [..., outₚ] for each weight.
     """
-    if all(_is_tiny(x, weight) for weight in weights):
+    if all(_is_tiny(x, weight, None if p else bias) for p, weight in enumerate(weights)):
         return list(_plain_linear(x, 1, bias, *weights))
     return _apply([x], weights, bias)

@@ -1,4 +1,4 @@
-"""Inputs aimed at single lines of the kernels, where random inputs seldom show a fault."""
+"""Inputs for specific branches of the kernels, which random inputs seldom reach."""
 
 import pytest
 import torch
@@ -20,9 +20,9 @@ pytestmark = pytest.mark.usefixtures("unwritten_is_nan")
 
 @pytest.fixture
 def cpu(backend):
-    """A CPU back end on three threads, which share out nothing evenly."""
+    """A CPU back end on three threads, so that work never divides evenly."""
     if backend.name not in CPU_BACKENDS:
-        pytest.skip("aims at the CPU kernels")
+        pytest.skip("only for the CPU kernels")
     count = torch.get_num_threads()
     torch.set_num_threads(3)
     yield backend
@@ -35,7 +35,7 @@ def test_an_index_just_out_of_range(backend, edge):
         fg.Graph(torch.tensor(edge, device=backend.device)[:, None], num_nodes=(3, 5))
 
 
-def test_threads_sort_every_edge_and_put_the_dead_last(cpu):
+def test_the_parallel_sort_is_stable_and_puts_invalid_edges_last(cpu):
     row, col = torch.randint(-1, 9, (50_000,)), torch.randint(-1, 7, (50_000,))
     live = (row >= 0) & (row < 8) & (col >= 0) & (col < 6)
     key, order = row.where(live, 8).sort(stable=True)
@@ -50,7 +50,7 @@ def test_a_product_whose_sum_is_split(cpu, rows, inputs, outputs):
     assert_matches_reference(cpu, linear, *map(torch.randn, shapes))
 
 
-def test_a_norm_that_starts_at_zero_passes_no_gradient(cpu):
+def test_a_batch_norm_with_zero_weights(cpu):
     norm = torch.nn.BatchNorm1d(3)
     torch.nn.init.zeros_(norm.weight)
     assert_matches_torch(cpu, torch.randn(2, 9, 3), norm, 2)
@@ -113,15 +113,15 @@ def test_a_dot_product_of_zero_can_still_be_beaten(cpu):
     assert_exact(cpu, torch.ones(1, 2), 3, "dot", base, ties=True)
 
 
-def test_a_point_too_long_to_bound_in_a_graph_that_searches_itself(cpu):
+def test_points_with_norms_too_large_for_the_error_bound(cpu):
     x = torch.randint(-9, 10, (400, 4)).float()
     x[[5, 395]] = torch.eye(4)[:2] * 2.0**61
     assert_exact(cpu, x, 3, "dot", ties=True)
 
 
-def test_the_filter_keeps_a_winner_that_its_rounding_turns_into_a_loser(cpu):
+def test_the_filter_keeps_a_neighbour_that_quantisation_ranks_too_low(cpu):
     """Each query has two candidates at nearly right angles, one on either side. Directions near a
-    diagonal round worst."""
+    diagonal have the largest quantisation error."""
     graphs = 100 if cpu.emulated else 20_000
     noise = torch.randn(2, graphs, 1, 4, dtype=torch.float64) / 10
     query = normalize(1 + noise[0], dim=2)
@@ -129,7 +129,7 @@ def test_the_filter_keeps_a_winner_that_its_rounding_turns_into_a_loser(cpu):
     side = normalize(side - query * (side * query).sum(2, keepdim=True), dim=2)
     tilt = torch.rand(graphs, 1, 1) / 100 + 0.01
     pair = torch.cat([tilt * query + side, (tilt + 1e-6) * query - side], 1)
-    query, base = query.float(), pad(pair.float(), (0, 0, 0, 3))  # zeros hold the centre at zero
+    query, base = query.float(), pad(pair.float(), (0, 0, 0, 3))  # zeros keep the centre at zero
     for _ in each_search(cpu):
         assert (find_neighbors("test", query, base, 1, "dot").index % 5 == 1).all()
 
