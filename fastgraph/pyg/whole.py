@@ -58,7 +58,7 @@ class Adapter:
 
     def run(self, given: dict[str, Any]) -> Tensor | None:
         """Returns the layer's result for the named arguments, or None if PyG's code has to run."""
-        if not (self._takes(given) and self._is_unmodified()):
+        if not (self._supports(given) and self._is_unmodified()):
             return None
         given = self._with_copies(given) if torch.is_grad_enabled() else given
         graph = given.get("edge_index")
@@ -112,7 +112,7 @@ class Adapter:
             for key, child in layer._modules.items()
         )
 
-    def _takes(self, given: dict[str, Any]) -> bool:
+    def _supports(self, given: dict[str, Any]) -> bool:
         """Whether our layer is known to match PyG on these arguments, or only ours accepts them."""
         name, x, edges = type(self).__name__, given.get("x"), given.get("edge_index")
         is_pair = isinstance(x, (tuple, list))

@@ -98,7 +98,7 @@ def test_dynamic_edge_conv(monkeypatch):
 def test_a_matrix_for_each_edge_type():
     given = torch.randn(9, 16), awkward_edges(9, 9, 60), torch.randint(3, (60,))
     for layer in (pyg.FastRGCNConv(16, 4, 3), pyg.RGATConv(16, 2, 3, heads=2)):
-        assert "for each kind of edge" in fg.fusion_report(assert_unchanged(layer, *given))
+        assert "for each edge type" in fg.fusion_report(assert_unchanged(layer, *given))
 
 
 def test_layers_of_other_kinds():

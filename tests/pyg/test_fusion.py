@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import fastgraph as fg
 from benchmarks.pyg_layers import LAYERS, dgcnn_block, inputs
 from fastgraph.graph import prepare
-from tests.compare import assert_close
+from tests.compare import assert_close, on_reference
 from tests.pyg.compare import outcome
 from tests.pyg.small_model import example
 
@@ -78,7 +78,8 @@ def test_our_edge_convs_follow_the_same_rules(backend, aggr, training):
     x = torch.randn(12, 3)
     theirs, ours = pyg.EdgeConv(None, aggr), fg.nn.DynamicEdgeConv(None, 3, aggr)
     theirs.nn, ours.nn = network.double(), copy.deepcopy(network).float().to(backend.device)
-    want = outcome(theirs, (x, fg.knn_graph(x, 3, loop=True)))
+    with on_reference():
+        want = outcome(theirs, (x, fg.knn_graph(x, 3, loop=True)))
     got = outcome(ours, [x.to(backend.device)], dtype=torch.float32)
     for a, b in zip(got, want, strict=True):
         assert_close(a, b)

@@ -71,7 +71,7 @@ def _activate(name: str, x: Form, *more: Any, **options: Any) -> Form | None:
     return rules.activate(name, x) if is_default else None
 
 
-def _taking(rule: Rule, count: int, keywords: str = "") -> Rule:
+def _with_signature(rule: Rule, count: int, keywords: str = "") -> Rule:
     """Restricts `rule` to calls with `count` positional arguments and the optional `keywords`."""
     names = keywords.split()
 
@@ -87,20 +87,23 @@ _TABLE: list[tuple[Any, Rule]] = [
     *(([func], partial(rules.on_nodes, func)) for func in _ELEMENTWISE),
     *(([f], partial(_over_an_axis, f)) for f in named("sum mean amax amin softmax log_softmax")),
     *((named(name), partial(_activate, name)) for name in ACTIVATIONS),
-    (named("add __add__ __radd__"), _taking(rules.add, 2)),
-    (named("sub __sub__"), _taking(partial(rules.add, subtract=True), 2)),
-    (named("__rsub__"), _taking(lambda a, b: rules.add(b, a, subtract=True), 2)),
-    (PRODUCTS, _taking(rules.multiply, 2)),
-    (named("div __truediv__"), _taking(rules.divide, 2)),
-    (named("neg __neg__"), _taking(rules.negate, 1)),
-    (named("cat concat"), _taking(rules.concatenate, 1, "dim")),
-    (named("stack"), _taking(rules.stack, 1, "dim")),
-    (named("sum"), _taking(rules.total, 1, "dim keepdim")),
-    (named("linear"), _taking(dense.project, 2, "bias")),
-    (named("matmul __matmul__"), _taking(dense.matmul, 2)),
-    (named("bmm"), _taking(dense.batched_matmul, 2)),
-    ([functional.batch_norm], _taking(norm.batch_norm, 3, "weight bias training momentum eps")),
-    ([functional.layer_norm], _taking(_layer_norm, 2, "weight bias eps")),
+    (named("add __add__ __radd__"), _with_signature(rules.add, 2)),
+    (named("sub __sub__"), _with_signature(partial(rules.add, subtract=True), 2)),
+    (named("__rsub__"), _with_signature(lambda a, b: rules.add(b, a, subtract=True), 2)),
+    (PRODUCTS, _with_signature(rules.multiply, 2)),
+    (named("div __truediv__"), _with_signature(rules.divide, 2)),
+    (named("neg __neg__"), _with_signature(rules.negate, 1)),
+    (named("cat concat"), _with_signature(rules.concatenate, 1, "dim")),
+    (named("stack"), _with_signature(rules.stack, 1, "dim")),
+    (named("sum"), _with_signature(rules.total, 1, "dim keepdim")),
+    (named("linear"), _with_signature(dense.project, 2, "bias")),
+    (named("matmul __matmul__"), _with_signature(dense.matmul, 2)),
+    (named("bmm"), _with_signature(dense.batched_matmul, 2)),
+    (
+        [functional.batch_norm],
+        _with_signature(norm.batch_norm, 3, "weight bias training momentum eps"),
+    ),
+    ([functional.layer_norm], _with_signature(_layer_norm, 2, "weight bias eps")),
 ]
 
 # For each function, the rules to try in turn.

@@ -95,22 +95,24 @@ def _gradients(
     record: Record, run: Callable[..., Tensor], inputs: Sequence[Any], grad: Tensor, needed: Any
 ) -> list[Tensor | None]:
     """Recomputes `run(*inputs)` on real values and backpropagates `grad` to the `needed` inputs."""
-    again = torch.is_grad_enabled()
+    create_graph = torch.is_grad_enabled()
     with torch.autocast(record.device, enabled=False):
         values = [x.form.build().contiguous() if isinstance(x, Step) else x for x in inputs]
     enabled, dtype = record.autocast
     with torch.enable_grad(), torch.autocast(record.device, dtype, enabled, cache_enabled=False):
         values = [
-            x.view_as(x) if again and x.requires_grad else x.detach().requires_grad_(need)
+            x.view_as(x) if create_graph and x.requires_grad else x.detach().requires_grad_(need)
             for x, need in zip(values, needed, strict=True)
         ]
         out = run(*values)
     wanted = [x for x, need in zip(values, needed, strict=True) if need]
-    found = iter(torch.autograd.grad(out, wanted, grad, create_graph=again, allow_unused=True))
+    found = iter(
+        torch.autograd.grad(out, wanted, grad, create_graph=create_graph, allow_unused=True)
+    )
     return [next(found) if need else None for need in needed]
 
 
-class _AsWritten(torch.autograd.Function):
+class _OriginalOp(torch.autograd.Function):
     """The autograd node of one original op. Its forward computes nothing."""
 
     @staticmethod
@@ -132,7 +134,7 @@ class _AsWritten(torch.autograd.Function):
         return None, None, *_gradients(step.record, step.run, step.inputs, grad, needed)
 
 
-class _EitherRoute(torch.autograd.Function):
+class _FusedResult(torch.autograd.Function):
     """Returns a fused result, and sends its gradient to the fused ops or to the original ones."""
 
     @staticmethod
@@ -182,7 +184,7 @@ def defer(
         return Deferred(shape, dtype, inputs[0].device)
 
     recorded = step.edges.recording and any(x.requires_grad for x in inputs)
-    tensor = _AsWritten.apply(step, empty, *inputs) if recorded else empty()
+    tensor = _OriginalOp.apply(step, empty, *inputs) if recorded else empty()
     tensor.step, step.tensor = step, weakref.ref(tensor)
     return tensor
 
@@ -208,7 +210,7 @@ def result(tensor: Deferred, fused: Tensor, run: Callable[[Tensor], Tensor] | No
     tensor.step.bypass()
     if not tensor.requires_grad:
         return fused.detach()
-    return _EitherRoute.apply(fused, tensor, run)
+    return _FusedResult.apply(fused, tensor, run)
 
 
 def read(tensor: Deferred) -> Tensor:
@@ -261,7 +263,7 @@ def release(tensor: Deferred, op: str, recorded: bool = True, writes: bool = Fal
     step, views = tensor.step, live_views(tensor)
     record, step.edges.log.op = step.record, op
     recorded = recorded and torch_state() == record.state
-    keeps_place = step.used and tensor.requires_grad
+    keeps_node = step.used and tensor.requires_grad
 
     def values() -> Tensor:  # cloned if other forms may share the cached tensor
         built = step.form.build()
@@ -269,11 +271,11 @@ def release(tensor: Deferred, op: str, recorded: bool = True, writes: bool = Fal
             built.clone(memory_format=torch.contiguous_format) if step.used else built.contiguous()
         )
 
-    if keeps_place or not recorded or not replace(tensor, result(tensor, values(), None)):
+    if keeps_node or not recorded or not replace(tensor, result(tensor, values(), None)):
         with tensor.computing_values():
             _fill(tensor, values())
-        record.all_unfused |= keeps_place
-    _release_views(tensor, views, recorded and (writes or not keeps_place))
+        record.all_unfused |= keeps_node
+    _release_views(tensor, views, recorded and (writes or not keeps_node))
 
 
 def _fill(tensor: Deferred, values: Tensor) -> None:
@@ -324,10 +326,10 @@ def release_kept(record: Record, kept: Sequence[Deferred]) -> None:
         step = tensor.step
         if step in roots or (depends(step) and not step.bypassed):
             step.edges.log.op = "a tensor that outlives the call"
-            fresh = step.run(*map(value, step.inputs)) if depends(step) else _own_values(tensor)
+            fresh = step.run(*map(value, step.inputs)) if depends(step) else _built_values(tensor)
             if replace(tensor, fresh):
                 real[step] = tensor
 
 
-def _own_values(tensor: Deferred) -> Tensor:
+def _built_values(tensor: Deferred) -> Tensor:
     return result(tensor, tensor.step.form.build().contiguous(), None)

@@ -39,7 +39,7 @@ def _by_edge_type(x: Form, matrices: Lookup) -> Form | None:
             continue
         if len(rows) * types > edges.count * inputs // 8:  # a product per edge is as fast
             continue
-        edges.log.fused.append("linear on nodes, for each kind of edge")
+        edges.log.fused.append("linear on nodes, for each edge type")
         products = linear(rows.flatten(1), matrices.table.transpose(1, 2).flatten(0, 1))
         chosen = edges.indices[side].long() * types + matrices.edge_type
         return Sum(edges, edge=products.view(-1, 1, outputs).index_select(0, chosen))
@@ -103,7 +103,7 @@ def project(x: Form, weight: Tensor, bias: Tensor | None = None) -> Form | None:
     for piece, block in zip(pieces, blocks, strict=True):
         parts = piece.separable() if isinstance(piece, Sum) else None
         # Projecting the nodes is no gain if there are more of them than edges.
-        if parts is None or parts.edge is not None or _longest(parts) > edges.count:
+        if parts is None or parts.edge is not None or _most_nodes(parts) > edges.count:
             rest.append((parts or piece, block))
         else:
             sums.append((parts, block))
@@ -117,7 +117,7 @@ def project(x: Form, weight: Tensor, bias: Tensor | None = None) -> Form | None:
     return found[0] if len(found) == 1 else Total(*found)
 
 
-def _longest(form: Sum) -> int:
+def _most_nodes(form: Sum) -> int:
     return max(term.shape[0] for term in form.terms if term is not None)
 
 

@@ -162,29 +162,31 @@ class Sum(Form):
             return None
         # If a row of the result is far smaller than its terms, it is mostly rounding error, and the
         # true value may be exactly 0. The caller then sums on the edges instead.
-        out, own = self._total_by_terms(reduce, weight)
-        size, terms = (x.detach().abs().reshape(len(x), -1).amax(1).float() for x in (out, own))
+        out, target_part = self._total_by_terms(reduce, weight)
+        size, terms = (
+            x.detach().abs().reshape(len(x), -1).amax(1).float() for x in (out, target_part)
+        )
         kept = size * MAX_CANCELLATION.get(self.dtype, 4) >= terms
         return out if (kept & size.isfinite()).all() else None
 
     def _total_by_terms(self, reduce: str, weight: Tensor | None) -> tuple[Any, Any]:
         """Reduces each term separately. Returns the total, and the target term's part of it."""
-        (source, target, edge), edges, out, own = self.terms, self.edges, None, None
+        (source, target, edge), edges, out, target_part = self.terms, self.edges, None, None
         if edge is not None:
             out = Sum(edges, edge=edge).total(reduce, weight)
         if target is not None:
-            own = target * edges.total_weight(weight, reduce, target)
-            out = own if out is None else out + own
+            target_part = target * edges.total_weight(weight, reduce, target)
+            out = target_part if out is None else out + target_part
         if source is None:
-            return out, own
+            return out, target_part
         edges.log.fused.append("aggregate" if weight is None else "weighted aggregate")
         if weight is None or weight.numel() == edges.count:
             flat = None if weight is None else weight.reshape(-1)
-            return aggregate(source, edges.graph, reduce, flat, plus=out), own
+            return aggregate(source, edges.graph, reduce, flat, plus=out), target_part
         by_head = weight.reshape(edges.count, -1)
         heads = source.reshape(source.shape[0], by_head.shape[1], -1)
         sent = aggregate(heads, edges.graph, reduce, by_head).view(-1, *self.row)
-        return sent if out is None else sent + out, own
+        return sent if out is None else sent + out, target_part
 
     def extreme(self, reduce: str) -> Tensor:
         source, target, edge = self.terms

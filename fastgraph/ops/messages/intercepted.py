@@ -86,13 +86,13 @@ class Call:
                 deferred.release(x, self.name, writes=calls.writes(func, kwargs))
             return scope.handle(func, args, kwargs)
         if scope.settings_unchanged() and all(x.step.record is scope.record for x in self.lazy):
-            if self._takes_rules() and (out := self._by_rule()) is not None:
+            if self._can_use_rules() and (out := self._by_rule()) is not None:
                 return out
             if calls.only_reads(func, kwargs):
                 return self._on_built_values()
         return self._on_released(calls.writes(func, kwargs))
 
-    def _takes_rules(self) -> bool:
+    def _can_use_rules(self) -> bool:
         edges, device = self.lazy[0].step.edges, self.lazy[0].device
         for x in self.tensors:
             if is_deferred(x):

@@ -25,8 +25,10 @@ class Product(Form):
     def _total(self, reduce: str, weight: Tensor | None) -> Tensor | None:
         # A float16 sum could overflow before the target's factor scales it down.
         for factor, rest in self.orders if self.dtype != torch.float16 else ():
-            if (own := factor.node_tensor(TARGET)) is not None and self._takes(rest.row, weight):
-                return own * rest.total(reduce, weight)
+            if (target_part := factor.node_tensor(TARGET)) is not None and self._is_per_head(
+                rest.row, weight
+            ):
+                return target_part * rest.total(reduce, weight)
         for factor, rest in sorted(self.orders, key=lambda pair: pair[0].row[::-1]):
             value = rest.node_tensor(SOURCE) if weight is None and factor.row == rest.row else None
             is_gate = isinstance(factor, Activated) and value is not None
@@ -42,7 +44,7 @@ class Product(Form):
     ) -> Tensor | None:
         """Reduces `form` with `factor` as edge weights. `form` may be broadcast over the heads."""
         factors = factor.build() if weight is None else factor.build() * weight
-        if not self._takes(self.row, factors):
+        if not self._is_per_head(self.row, factors):
             return None
         if form.row == self.row:
             return form.total(reduce, factors)
@@ -53,7 +55,7 @@ class Product(Form):
         return None
 
     @staticmethod
-    def _takes(row: Shape, weight: Tensor | None) -> bool:
+    def _is_per_head(row: Shape, weight: Tensor | None) -> bool:
         """Whether `weight` varies only along leading axes of a row, as weights per head do."""
         sizes = [] if weight is None else list(weight.shape[1:])
         while sizes and sizes[-1] == 1:

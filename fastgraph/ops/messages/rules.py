@@ -83,7 +83,7 @@ def _form_and_constant(a: Any, b: Any) -> tuple[Form, Tensor] | None:
     return (form, form.edges.snapshot(other)) if fits and other.dtype == form.dtype else None
 
 
-def _over_edges(a: Any, b: Any) -> bool:
+def _are_edge_tensors(a: Any, b: Any) -> bool:
     """Whether both operands are floats with a row per edge, and their rows broadcast."""
     if not (isinstance(a, Form | Tensor) and isinstance(b, Form | Tensor)):
         return False
@@ -127,7 +127,7 @@ def add(a: Any, b: Any, subtract: bool = False) -> Form | None:
         if subtract and form is b:
             return _shifted(negate(form), constant)  # type: ignore[arg-type]
         return _shifted(form, -constant if subtract else constant)
-    if not _over_edges(a, b) or a.shape != b.shape:
+    if not _are_edge_tensors(a, b) or a.shape != b.shape:
         return None
     if not any(isinstance(x, Sum | Total | Product) and not _is_built(x) for x in (a, b)):
         return None
@@ -151,19 +151,19 @@ def add(a: Any, b: Any, subtract: bool = False) -> Form | None:
 def multiply(a: Any, b: Any) -> Form | None:
     if (found := _form_and_constant(a, b)) is not None:
         return _scaled(*found)
-    if not _over_edges(a, b) or (_is_built(a) and _is_built(b)):
+    if not _are_edge_tensors(a, b) or (_is_built(a) and _is_built(b)):
         return None
     for x, other in ((a, b), (b, a)):
-        is_sent = (
+        is_source = (
             isinstance(x, Form) and x.node_tensor(SOURCE) is not None and x.shape == other.shape
         )
-        if isinstance(other, Tensor) and other.shape[-1] > 1 and not is_sent:
+        if isinstance(other, Tensor) and other.shape[-1] > 1 and not is_source:
             return None  # the snapshot of an [E, F] operand would cost as much as the product
-        if is_sent and isinstance(other, Product) and other.dtype == x.dtype:
-            for sent, rest in other.orders:
-                if sent.node_tensor(SOURCE) is not None:
+        if is_source and isinstance(other, Product) and other.dtype == x.dtype:
+            for source, rest in other.orders:
+                if source.node_tensor(SOURCE) is not None:
                     return Product(
-                        Sum(x.edges, x.node_tensor(SOURCE) * sent.node_tensor(SOURCE)), rest
+                        Sum(x.edges, x.node_tensor(SOURCE) * source.node_tensor(SOURCE)), rest
                     )  # type: ignore[operator]
     edges, dtype = (a if isinstance(a, Form) else b).edges, torch.promote_types(a.dtype, b.dtype)
     return Product(_as_form(edges, a, dtype), _as_form(edges, b, dtype))
@@ -235,10 +235,10 @@ def total(x: Form, dim: int = 0, keepdim: bool = False) -> Form | None:
     row = (*x.row[: dim - 1], *[1] * keepdim, *x.row[dim:])
     if isinstance(x, Product) and dim == dims - 1 and dims <= 3:
         for left, right in x.orders:
-            own, sent = left.node_tensor(TARGET), right.node_tensor(SOURCE)
-            if own is not None and sent is not None and left.row == right.row:
+            target, source = left.node_tensor(TARGET), right.node_tensor(SOURCE)
+            if target is not None and source is not None and left.row == right.row:
                 x.edges.log.fused.append("edge_dot")
-                dots = edge_dot(own, sent, x.edges.graph).reshape(-1, *row)
+                dots = edge_dot(target, source, x.edges.graph).reshape(-1, *row)
                 # Cast to the dtype that torch's `sum` would give, which autocast may widen.
                 return Sum(x.edges, edge=dots.to(dots.new_zeros(1).sum().dtype))
     if _autocasts(x):
