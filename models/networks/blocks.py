@@ -4,6 +4,8 @@ Sequences are [windows, time, channels] throughout. That is already the [nodes, 
 graph over time steps, and the channels-last layout in which convolutions run fastest.
 """
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -21,7 +23,26 @@ def _as_sequence(image: Tensor) -> Tensor:
 
 
 class NormReLU(nn.BatchNorm1d):
-    """BatchNorm over the last axis, ReLU, and max pooling over time if `pool` is above one."""
+    """Batch normalisation over the last axis, ReLU, and max pooling over time if `pool` > 1.
+
+    Unlike torch's batch norm, it does not count its batches. A fixed momentum does not use the
+    count, and updating it would cost a GPU one launch for each layer in every step. The count keeps
+    its place in the `state_dict`, because saved runs have it.
+    """
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(channels)
+        self.num_batches_tracked = None
+        self.saved_count = 0
+
+    def _save_to_state_dict(self, state: dict[str, Tensor], prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(state, prefix, keep_vars)
+        state[prefix + "num_batches_tracked"] = torch.tensor(self.saved_count)
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        self.saved_count = int(state.pop(prefix + "num_batches_tracked", 0))
+        # Not BatchNorm1d's method, which would put the count back.
+        nn.Module._load_from_state_dict(self, state, prefix, *rest)
 
     def forward(self, x: Tensor, pool: int = 1) -> Tensor:
         return fg.batch_norm_relu(x, self, pool)
@@ -51,7 +72,7 @@ class ConvBlock(nn.Module):
 
 
 class ECA(nn.Module):
-    """Efficient channel attention: gates [B, C] from three taps over channel means [B, C]."""
+    """Efficient channel attention: the gates [B, C] are a convolution of the channel means [B, C]."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()

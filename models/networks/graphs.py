@@ -7,7 +7,10 @@ import fastgraph as fg
 
 
 class TopKGraph(nn.Module):
-    """[B, N, D] to a symmetric graph over B * N nodes, weighted by cosine similarity."""
+    """Maps features [B, N, D] to a symmetric k-nearest-neighbour graph of B * N nodes.
+
+    The edge weights are cosine similarities.
+    """
 
     def __init__(self, k: int) -> None:
         super().__init__()
@@ -27,7 +30,7 @@ class PathGraph(nn.Module):
         source = (batch[1:] == batch[:-1]).nonzero().squeeze(1)
         distance = (x[1:] - x[:-1]).norm(dim=1)[source]
         path = batch[source]
-        same_path = (path[:, None] == path).to(x.dtype)  # a batch has few edges
+        same_path = (path[:, None] == path).to(x.dtype)  # [E, E]; a batch has few edges
         sigma = same_path @ distance / same_path.sum(1)
         weight = torch.exp(-0.5 * (distance / sigma.clamp_min(1e-30)) ** 2)
         return fg.Graph(torch.stack([source, source + 1]), weight, num_nodes=len(x))

@@ -19,12 +19,12 @@ from models.networks.recipe import MTAGCN_RECIPES, with_additions
 WIDTHS = (16, 32, 64)
 KERNELS = (7, 5, 3)
 POOL = 4
-MIXED = 32  # channels that the bands of a spectrogram are mixed into
+MIXED = 32  # the number of channels that a spectrogram's frequency bands are projected to
 ATTENTION = {"eca": ECA, "se": SqueezeExcite}
 
 
 class GraphBlock(nn.Module):
-    """Link each node to the five most like it (Eq. 13), and convolve over the links (Eq. 9).
+    """Links each node to the five most similar ones (Eq. 13), and convolves on that graph (Eq. 9).
 
     Keeps the shape [B, T, C]. Every window has a graph of its own.
     """
@@ -48,7 +48,7 @@ class GraphBlock(nn.Module):
 
 
 class Stem(nn.Module):
-    """A batch to [B, steps, MIXED]: its spectrogram, with the bands mixed at each step."""
+    """Maps a batch of windows to [B, steps, MIXED]: a spectrogram, then a 1x1 convolution."""
 
     def __init__(self, form: Preprocessing, frames: int) -> None:
         super().__init__()
@@ -61,7 +61,11 @@ class Stem(nn.Module):
 
 
 class Branch(nn.Module):
-    """One task. At each stage u = shared + previous, and next = pool(conv(u + attention(u)))."""
+    """The layers of one task.
+
+    Each stage adds the trunk's features to the previous stage's output, u = shared + previous, and
+    computes pool(conv(u + u gate(u))), where the gate is the channel attention.
+    """
 
     def __init__(self, outputs: int, attention: str | None) -> None:
         super().__init__()
@@ -82,16 +86,28 @@ class Branch(nn.Module):
 
 
 class MTAGCN(Network):
-    """A class's score is the sum of its tasks' logits, and the loss is Eq. 18.
+    """A class's score is the sum of its tasks' logits, and the loss is the paper's Eq. 18.
 
-    The default recipe adds: `frames`, so that the trunk reads a spectrogram of that many steps in
-    place of raw samples; a `residual` path round each graph block; a `joint_loss` on the classes'
-    scores, which teaches the tasks to agree; the `rhythm` head, with its `taper` and
-    `line_dropout`; and a `direct` path from the front ends that it names.
+    With the default arguments this is the paper's network.
+
+    Args:
+        labels, form, standardize: As for `Network`.
+        nodes: Whether the nodes of the graphs are the "time" steps or the "channels".
+        attention: The branches' channel attention: "eca", or "se" for squeeze and excitation.
+        fault_weight, severity_weight: The weight of each task's loss.
+        frames: If given, the trunk reads a spectrogram with about this many time steps, in place
+            of the raw samples.
+        residual: Add each graph block's input to its output.
+        joint_loss: Add a loss on the scores of the classes, which teaches the tasks to agree.
+        bias_before_norm: Whether layers that feed a batch norm have a bias. It has no effect on
+            what the network can learn, and its gradient takes time.
+        rhythm, taper, line_dropout, direct: The extra heads, as for `Network.add_heads`.
     """
 
     recipes = with_additions(
-        MTAGCN_RECIPES, {"frames": 256, "residual": True, "joint_loss": True}, budget=24_000
+        MTAGCN_RECIPES,
+        {"frames": 256, "residual": True, "joint_loss": True, "bias_before_norm": False},
+        budget=24_000,
     )
     task_heads = ("branches.{}.head",)
     has_graphs = has_attention = replayable = True
@@ -109,6 +125,7 @@ class MTAGCN(Network):
         frames: int | None = None,
         residual: bool = False,
         joint_loss: bool = False,
+        bias_before_norm: bool = True,
         rhythm: bool = False,
         taper: bool = False,
         line_dropout: float = 0.0,
@@ -135,6 +152,15 @@ class MTAGCN(Network):
         self.branches = nn.ModuleList(
             Branch(len(n), attention if self.has_attention else None) for n in labels.names.values()
         )
+        if not bias_before_norm:
+            self._remove_cancelled_biases()
+
+    def _remove_cancelled_biases(self) -> None:
+        """Batch normalisation subtracts each channel's mean, and with it any bias added before."""
+        for block in self.modules():
+            is_graph_over_time = isinstance(block, GraphBlock) and not block.over_channels
+            if isinstance(block, ConvBlock) or is_graph_over_time:
+                block.conv.bias = None
 
     def classify(self, batch: Inputs, targets: Tensor | None) -> Output:
         x = self.front(batch) if self.front else batch.windows.mT
