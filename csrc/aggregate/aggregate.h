@@ -68,26 +68,28 @@ struct EdgeDotArgs {
 // The scale that normalises a weighted graph symmetrically:
 //   degree[i] = Σ weight[e] + added[i]
 //   scale[i]  = |degree[i]|^-½, or 0 where the degree is 0
+// A Laplacian scales one side by -scale, so that is an output too, which saves three launches.
 struct DegreeScaleArgs {
   Dtype dtype;  // F32 or F64, for all arrays
   Csr csr;
   bool skip_loops;
-  bool absolute;         // sum |weight[e]| instead
-  const void* weight;    // [capacity]
-  const void* added;     // ? [rows]
-  void *degree, *scale;  // [rows]
+  bool absolute;                   // sum |weight[e]| instead
+  const void* weight;              // [capacity]
+  const void* added;               // ? [rows]
+  void *degree, *scale, *negated;  // [rows]
 };
 
 // The gradient of those weights, which is 0 in dead slots, skipped loops and rows of degree 0:
-//   grad_weight[e] = -½ grad[i] scale[i]³ sign(degree[i]), negated if `absolute` and weight[e] < 0
-// The factors are applied one at a time, because scale³ alone overflows for a tiny degree.
+//   grad_weight[e] = -½ (grad[i] - grad_negated[i]) scale[i]³ sign(degree[i])
+// With `absolute`, a negative weight gets the opposite sign. The factors are applied one at a time,
+// because scale³ alone overflows for a tiny degree.
 struct DegreeScaleBackwardArgs {
   Dtype dtype;  // F32 or F64, for all arrays
   Csr csr;
   bool skip_loops, absolute;
-  const void* weight;                 // [capacity]
-  const void *degree, *scale, *grad;  // [rows]
-  void* grad_weight;                  // [capacity]
+  const void* weight;                                // [capacity]
+  const void *degree, *scale, *grad, *grad_negated;  // [rows]
+  void* grad_weight;                                 // [capacity]
 };
 
 // The gradients of the factors of a matrix with entries row_scale[i] weight[e, h] col_scale[j],

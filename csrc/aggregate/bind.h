@@ -80,21 +80,21 @@ inline Activation activation_at(const Checker& c, int index) {
 template <class Backend>
 void bind_scales(pybind11::class_<Backend>& kernels) {
   kernels.def("degree_scale", [](Backend& self, A ptr, A col, A edge, bool skip_loops,
-                                 bool absolute, A weight, A added, A degree, A scale) {
+                                 bool absolute, A weight, A added, A degree, A scale, A negated) {
     const EdgeChecker c(self, "degree_scale", weight);
     const Csr csr = c.pattern(ptr, col, edge, 0);
     const Dtype t = c.sums;
     self.run(
-        DegreeScaleArgs{t, csr, skip_loops, absolute, c.dense(weight, "weight", t, {csr.capacity}),
-                        c.optional(added, "added", t, {csr.rows}),
-                        c.output(degree, "degree", t, {csr.rows}),
-                        c.output(scale, "scale", t, {csr.rows})},
+        DegreeScaleArgs{
+            t, csr, skip_loops, absolute, c.dense(weight, "weight", t, {csr.capacity}),
+            c.optional(added, "added", t, {csr.rows}), c.output(degree, "degree", t, {csr.rows}),
+            c.output(scale, "scale", t, {csr.rows}), c.output(negated, "negated", t, {csr.rows})},
         c.device);
   });
 
   kernels.def("degree_scale_backward", [](Backend& self, A ptr, A col, A edge, bool skip_loops,
                                           bool absolute, A weight, A degree, A scale, A grad,
-                                          A grad_weight) {
+                                          A grad_negated, A grad_weight) {
     const EdgeChecker c(self, "degree_scale_backward", weight);
     const Csr csr = c.pattern(ptr, col, edge, 0);
     const Dtype t = c.sums;
@@ -103,6 +103,7 @@ void bind_scales(pybind11::class_<Backend>& kernels) {
                                      c.dense(degree, "degree", t, {csr.rows}),
                                      c.dense(scale, "scale", t, {csr.rows}),
                                      c.dense(grad, "grad", t, {csr.rows}),
+                                     c.dense(grad_negated, "grad_negated", t, {csr.rows}),
                                      c.output(grad_weight, "grad_weight", t, {csr.capacity})},
              c.device);
   });

@@ -26,7 +26,8 @@ void degree_scale(const DegreeScaleArgs a, int64_t first, int64_t last) {
       if (__builtin_expect(row.col[p] != skipped, 1)) sum += a.absolute ? magnitude(w) : w;
     }
     const T degree = as<T>(a.degree)[i] = sum;
-    as<T>(a.scale)[i] = degree == 0 ? 0 : 1 / __builtin_sqrt(magnitude(degree));
+    const T scale = degree == 0 ? 0 : 1 / __builtin_sqrt(magnitude(degree));
+    as<T>(a.scale)[i] = scale, as<T>(a.negated)[i] = -scale;
   }
 }
 
@@ -39,7 +40,8 @@ void degree_scale_backward(const DegreeScaleBackwardArgs a, int64_t first, int64
     const int64_t skipped = a.skip_loops ? i : -1;
     const T degree = as<T>(a.degree)[i], scale = as<T>(a.scale)[i];
     const T half = degree < 0 ? 0.5 : -0.5;
-    const T grad = degree == 0 ? 0 : half * as<T>(a.grad)[i] * scale * scale * scale;
+    const T grad_scale = as<T>(a.grad)[i] - as<T>(a.grad_negated)[i];
+    const T grad = degree == 0 ? 0 : half * grad_scale * scale * scale * scale;
     const T by_sign[] = {grad, -grad};  // a branch on each weight's sign would be mispredicted
     for (int64_t p = 0; p < row.count; ++p) {
       __builtin_prefetch(out + row.edge_ahead[p]);

@@ -24,8 +24,9 @@ struct DegreeScale : Summed<1> {
 
   FG_DEVICE void finish() {
     const float degree = state[0] + load_or(0, a.added, row);
+    const float scale = degree == 0 ? 0 : 1 / sqrtf(fabsf(degree));
     element(a.degree, row) = degree;
-    element(a.scale, row) = degree == 0 ? 0 : 1 / sqrtf(fabsf(degree));
+    element(a.scale, row) = scale, element(a.negated, row) = -scale;
   }
 };
 
@@ -39,7 +40,8 @@ struct DegreeScaleBackward : Stateless {
   FG_DEVICE DegreeScaleBackward(const Args& a, int row, int) : a(a), row(row) {
     const float degree = load_or(0, a.degree, row), scale = load_or(0, a.scale, row);
     const float half = degree < 0 ? 0.5f : -0.5f;
-    grad_degree = degree == 0 ? 0 : half * load_or(0, a.grad, row) * scale * scale * scale;
+    const float grad_scale = load_or(0, a.grad, row) - load_or(0, a.grad_negated, row);
+    grad_degree = degree == 0 ? 0 : half * grad_scale * scale * scale * scale;
   }
 
   FG_DEVICE void visit(const Batch& edges) {

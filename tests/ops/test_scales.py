@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastgraph as fg
-from fastgraph.ops.aggregate.degree import degree_scale
+from fastgraph.ops.aggregate.degree import weighted_degree_scale
 from fastgraph.ops.aggregate.operator import Operator
 from fastgraph.ops.aggregate.recurrence import propagate
 from tests.compare import assert_close
@@ -29,10 +29,12 @@ def check_degree_scale(backend, nodes, edge_index, skip_loops, absolute, added):
     def formula(weight):
         terms = torch.where(weight < 0, -weight, weight) if absolute else weight
         degree = weight.new_zeros(nodes).index_add(0, edges[1], terms[:-3] * counts) + added
-        return degree.abs().masked_fill(degree == 0, torch.inf).rsqrt()
+        scale = degree.abs().masked_fill(degree == 0, torch.inf).rsqrt()
+        return torch.cat([scale, -scale])
 
     def function(weight):
-        return degree_scale(matrix.with_factors(weight), weight.dtype, absolute, added)
+        by_row = weight.new_full((nodes,), added) if added else None
+        return torch.cat(weighted_degree_scale(matrix.with_factors(weight), absolute, by_row))
 
     assert_matches_formula(backend, function, formula, eighths(edges.shape[1] + 3))
 
@@ -84,7 +86,7 @@ def test_a_row_that_a_gpu_splits(backend):
 def test_extreme_degrees(backend, degree):
     graph = fg.Graph(torch.tensor([[0], [1]], device=backend.device))
     weight = torch.tensor([degree], device=backend.device, requires_grad=True)
-    scale = degree_scale(Operator(graph.incoming, None, False, weight), torch.float32, False)
+    scale = weighted_degree_scale(Operator(graph.incoming, None, False, weight), False)[0]
     assert_close(scale.cpu() * weight.item() ** 0.5, torch.tensor([0.0, 1.0]))
     if degree >= 1e-30:  # the cube of this scale overflows or vanishes, but the gradient does not
         (grad,) = torch.autograd.grad(scale, weight, torch.full_like(scale, degree))

@@ -62,8 +62,8 @@ def recurrence(nodes, dtype, width):
 
 def scales(nodes):
     weight, scale, per_head = empty(16 * nodes), empty(nodes), empty(16 * nodes, 1)
-    kernels.degree_scale(*csr(nodes), True, True, weight, scale, scale, scale)
-    kernels.degree_scale_backward(*csr(nodes), True, True, weight, scale, scale, scale, weight)
+    kernels.degree_scale(*csr(nodes), True, True, weight, *[scale] * 4)
+    kernels.degree_scale_backward(*csr(nodes), True, True, weight, *[scale] * 4, weight)
     given = (per_head, per_head, per_head, scale, scale)
     kernels.factor_gradients(*csr(nodes), True, *given, per_head, weight, scale)
 

@@ -64,11 +64,12 @@ def _plain_degree_scale(
     edge: Tensor,
     skip_loops: bool,
     absolute: bool,
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor, Tensor, Tensor]:
     terms, rows = _absolute(weight) if absolute else weight, _edge_rows(ptr, col, edge, skip_loops)
     degree = reference.sum_rows(terms, rows, ptr.shape[0] - 1)
     degree = degree if added is None else degree + added
-    return degree, inverse_power(degree, 0.5)
+    scale = inverse_power(degree, 0.5)
+    return degree, scale, -scale
 
 
 @primitive(_plain_degree_scale)
@@ -81,10 +82,11 @@ def _degree_scale(
     edge: Tensor,
     skip_loops: bool,
     absolute: bool,
-) -> tuple[Tensor, Tensor]:
-    degree, scale = (weight.new_empty(ptr.shape[0] - 1) for _ in range(2))
-    kernels.degree_scale(ptr, col, edge, skip_loops, absolute, *dense(weight, added), degree, scale)
-    return degree, scale
+) -> tuple[Tensor, Tensor, Tensor]:
+    degree, scale, negated = (weight.new_empty(ptr.shape[0] - 1) for _ in range(3))
+    given = (ptr, col, edge, skip_loops, absolute, *dense(weight, added))
+    kernels.degree_scale(*given, degree, scale, negated)
+    return degree, scale, negated
 
 
 def _plain_degree_scale_backward(
@@ -92,13 +94,15 @@ def _plain_degree_scale_backward(
     degree: Tensor,
     scale: Tensor,
     grad: Tensor,
+    grad_negated: Tensor,
     ptr: Tensor,
     col: Tensor,
     edge: Tensor,
     skip_loops: bool,
     absolute: bool,
 ) -> Tensor:
-    by_row = -0.5 * degree.sign() * grad.masked_fill(degree == 0, 0) * scale * scale * scale
+    grad = (grad - grad_negated).masked_fill(degree == 0, 0)
+    by_row = -0.5 * degree.sign() * grad * scale * scale * scale
     by_edge = reference.gather(by_row, _edge_rows(ptr, col, edge, skip_loops))
     return torch.where(weight < 0, -by_edge, by_edge) if absolute else by_edge
 
@@ -110,13 +114,14 @@ def _degree_scale_backward(
     degree: Tensor,
     scale: Tensor,
     grad: Tensor,
+    grad_negated: Tensor,
     ptr: Tensor,
     col: Tensor,
     edge: Tensor,
     skip_loops: bool,
     absolute: bool,
 ) -> Tensor:
-    out, given = weight.new_empty(weight.shape), dense(weight, degree, scale, grad)
+    out, given = weight.new_empty(weight.shape), dense(weight, degree, scale, grad, grad_negated)
     kernels.degree_scale_backward(ptr, col, edge, skip_loops, absolute, *given, out)
     return out
 
@@ -125,38 +130,31 @@ class _DegreeScale(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any, weight: Tensor, added: Tensor | None, pattern: Csr, options: tuple[bool, bool]
-    ) -> Tensor:
-        degree, scale = _degree_scale(weight, added, *pattern[:3], *options)
+    ) -> tuple[Tensor, Tensor]:
+        degree, scale, negated = _degree_scale(weight, added, *pattern[:3], *options)
         ctx.options = options
         # The degree is neither an input nor an output, which a second derivative would need. But
         # the backward uses only its sign.
         ctx.save_for_backward(weight, degree, scale, *pattern[:3])
-        return scale
+        return scale, negated
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, grad: Tensor, grad_negated: Tensor) -> tuple[Tensor | None, ...]:
         weight, degree, scale, ptr, col, edge = ctx.saved_tensors
         skip_loops, absolute = ctx.options
-        given = (weight, degree, scale, grad, ptr, col, edge)
+        given = (weight, degree, scale, grad, grad_negated, ptr, col, edge)
         return _degree_scale_backward(*given, skip_loops, absolute), None, None, None
 
 
 _weighted_scale = differentiable(_DegreeScale, _degree_scale)
 
 
-def degree_scale(
-    matrix: Operator, dtype: torch.dtype, absolute: bool, added: Tensor | float = 0
-) -> Tensor:
-    """[rows]: |degree + added|^-½ for the `degrees` of a square matrix, or 0 where that sum is 0.
+def weighted_degree_scale(
+    matrix: Operator, absolute: bool, added: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """The scale |degree + added|^-½, [rows], and minus that scale, as a Laplacian needs it.
 
-    `added` is one number or [rows], such as the weight of added self loops. It gets no gradient.
+    The degrees are those of a square matrix with weights, as for `degrees`. A sum of 0 gives a
+    scale of 0. `added` [rows], such as the weights of added self loops, gets no gradient.
     """
-    weight, is_zero = matrix.weight, not isinstance(added, Tensor) and added == 0
-    if weight is None:
-        counts = neighbor_counts(matrix, dtype)
-        return inverse_power(counts if is_zero else counts + added, 0.5)
-    if isinstance(added, Tensor):
-        by_row: Tensor | None = added.to(dtype)
-    else:
-        by_row = None if is_zero else weight.new_full((matrix.pattern.rows,), added)
-    return _weighted_scale(weight, by_row, matrix.pattern, (matrix.skip_loops, absolute))
+    return _weighted_scale(matrix.weight, added, matrix.pattern, (matrix.skip_loops, absolute))

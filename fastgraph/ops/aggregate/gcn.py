@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ...dispatch import accumulator, may_be_any
 from ...graph import Graph
-from .degree import degree_scale
+from .degree import inverse_power, neighbor_counts, weighted_degree_scale
 from .op import Scaling
 from .operator import Operator
 
@@ -27,7 +27,11 @@ def _scaling(graph: Graph, loops: Tensor | float, dtype: torch.dtype) -> Scaling
     weight, adds_loops = graph.slot_weight, loops is not False
     weight = None if weight is None else weight.to(dtype)
     matrix = Operator(graph.incoming, None, adds_loops and weight is None, weight)
-    scale = degree_scale(matrix, dtype, graph.absolute_degrees, loops)
+    if weight is None:
+        scale = inverse_power(neighbor_counts(matrix, dtype) + loops, 0.5)
+    else:
+        added = weight.new_zeros(matrix.pattern.rows) + loops if adds_loops else None
+        scale = weighted_degree_scale(matrix, graph.absolute_degrees, added)[0]
     return Scaling(scale, scale, scale * (scale * loops) if adds_loops else None, matrix.skip_loops)
 
 

@@ -14,7 +14,7 @@ from .triton_walk import COUNTS, Walk, columns, locate, neighbors, over_edges, w
 def _degree_scale(
     rows: tl.tensor, pieces: tl.tensor, piece_programs: tl.tensor, programs: tl.tensor,
     ptr: tl.tensor, col: tl.tensor, edge: tl.tensor, weight: tl.tensor, added: tl.tensor,
-    degree: tl.tensor, scale: tl.tensor, partials: tl.tensor,
+    degree: tl.tensor, scale: tl.tensor, negated: tl.tensor, partials: tl.tensor,
     SKIP_LOOPS: tl.constexpr, ABSOLUTE: tl.constexpr,
     EDGES: tl.constexpr, ITEMS: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
@@ -32,21 +32,24 @@ def _degree_scale(
     # Triton's square root takes a subnormal number for zero, so tiny degrees are scaled up first.
     boost = tl.where(tl.abs(total) < 2.0**-64, 2.0**32, 1.0)
     inverse_root = boost / tl.sqrt_rn(tl.where(total == 0, 1.0, tl.abs(total) * boost * boost))
+    inverse_root = tl.where(total == 0, 0.0, inverse_root)
     tl.store(degree + work.row, total, work.owner)
-    tl.store(scale + work.row, tl.where(total == 0, 0.0, inverse_root), work.owner)
+    tl.store(scale + work.row, inverse_root, work.owner)
+    tl.store(negated + work.row, -inverse_root, work.owner)
 
 
 @triton.jit(do_not_specialize=COUNTS)
 def _degree_scale_backward(
     rows: tl.tensor, pieces: tl.tensor, piece_programs: tl.tensor, programs: tl.tensor,
     ptr: tl.tensor, col: tl.tensor, edge: tl.tensor, weight: tl.tensor, degree: tl.tensor,
-    scale: tl.tensor, grad: tl.tensor, grad_weight: tl.tensor,
+    scale: tl.tensor, grad: tl.tensor, grad_negated: tl.tensor, grad_weight: tl.tensor,
     SKIP_LOOPS: tl.constexpr, ABSOLUTE: tl.constexpr,
     EDGES: tl.constexpr, ITEMS: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     work = locate(ptr, (rows, pieces, piece_programs, programs), ITEMS, 1)
     total, root = tl.load(degree + work.row), tl.load(scale + work.row)
-    grad_degree = tl.where(total < 0, 0.5, -0.5) * tl.load(grad + work.row) * root * root * root
+    grad_scale = tl.load(grad + work.row) - tl.load(grad_negated + work.row)
+    grad_degree = tl.where(total < 0, 0.5, -0.5) * grad_scale * root * root * root
     grad_degree = tl.where(total == 0, 0.0, grad_degree)
     for done in range(0, tl.max(work.length), EDGES):
         slot, j, live = neighbors(col, work, done, EDGES)
@@ -99,19 +102,19 @@ def _factor_gradients(
 
 def degree_scale(
     ptr: Tensor, col: Tensor, edge: Tensor, skip_loops: bool, absolute: bool, weight: Tensor,
-    added: Tensor | None, degree: Tensor, scale: Tensor,
+    added: Tensor | None, degree: Tensor, scale: Tensor, negated: Tensor,
 ) -> None:  # fmt: skip
     walk = Walk(ptr, col, scale[:, None])
-    arrays = (weight, added, degree, scale, walk.partials(1))
+    arrays = (weight, added, degree, scale, negated, walk.partials(1))
     walk.reduce(_degree_scale, ptr, col, edge, *arrays, skip_loops, absolute)
 
 
 def degree_scale_backward(
     ptr: Tensor, col: Tensor, edge: Tensor, skip_loops: bool, absolute: bool, weight: Tensor,
-    degree: Tensor, scale: Tensor, grad: Tensor, grad_weight: Tensor,
+    degree: Tensor, scale: Tensor, grad: Tensor, grad_negated: Tensor, grad_weight: Tensor,
 ) -> None:  # fmt: skip
     grad_weight.zero_()  # for the dead slots and the skipped loops
-    arrays = (weight, degree, scale, grad, grad_weight)
+    arrays = (weight, degree, scale, grad, grad_negated, grad_weight)
     walk = Walk(ptr, col, scale[:, None])
     walk.visit(_degree_scale_backward, ptr, col, edge, *arrays, skip_loops, absolute)
 

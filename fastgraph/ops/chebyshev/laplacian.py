@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ...checks import checked_positive
 from ...dispatch import accumulator, may_be_any
-from ..aggregate.degree import degree_scale, degrees, inverse_power
+from ..aggregate.degree import degrees, inverse_power, weighted_degree_scale
 from ..aggregate.edges import dot_ends
 from ..aggregate.groups import spread
 from ..aggregate.operator import Operator
@@ -67,11 +67,10 @@ def scaled_laplacian(
     """
     dtype, weight = accumulator(like.dtype), adjacency.weight
     row_scale: Tensor | None = None
-    if normalization == "sym":  # L = I - D^-½ A D^-½
-        if degree == "out":
-            row_scale = degree_scale(adjacency.t(), dtype, absolute_degrees)
-        else:
-            row_scale = inverse_power(_degrees(adjacency, dtype, degree, absolute_degrees), 0.5)
+    if normalization == "sym" and degree == "out" and weight is not None:  # L = I - D^-½ A D^-½
+        row_scale, col_scale = weighted_degree_scale(adjacency.t(), absolute_degrees)
+    elif normalization == "sym":
+        row_scale = inverse_power(_degrees(adjacency, dtype, degree, absolute_degrees), 0.5)
         col_scale = -row_scale
     elif normalization == "rw":  # L = I - A D^-1
         col_scale = -inverse_power(_degrees(adjacency, dtype, degree, absolute_degrees), 1)
