@@ -95,7 +95,7 @@ struct DegreeScaleBackwardArgs {
 // The gradients of the factors of a matrix with entries row_scale[i] weight[e, h] col_scale[j],
 // from the gradient g = once[e, h] + 2 twice[e, h] of those entries:
 //   grad_weight[e, h] = g row_scale[i] col_scale[j], and 0 in dead slots and skipped loops
-//   weighted[e]       = Σₕ g weight[e, h], and 0 in skipped loops; dead slots are not written
+//   weighted[e]       = Σₕ g weight[e, h], and 0 in skipped loops; dead slots may hold anything
 //   grad_row_scale[i] = Σ weighted[e] col_scale[j]
 // A null factor is one. A step on the transposed CSR turns `weighted` into col_scale's gradient.
 struct FactorGradientsArgs {
@@ -108,7 +108,7 @@ struct FactorGradientsArgs {
   const void* row_scale;       // ? [rows]
   const void* col_scale;       // ? [cols]
   void* grad_weight;           // ? [capacity, heads]
-  void* weighted;              // ? [capacity]
+  void* weighted;              // [capacity]
   void* grad_row_scale;        // [rows]
 };
 

@@ -116,7 +116,7 @@ void bind_scales(pybind11::class_<Backend>& kernels) {
     const Csr csr = c.pattern(ptr, col, edge, col_scale.shape[0]);
     const Dtype t = c.sums;
     const int64_t edges = csr.capacity, heads = c.width;
-    ask_for_huge_pages(grad_weight), ask_for_huge_pages(weighted);
+    ask_for_huge_pages(grad_weight);
     self.run(
         FactorGradientsArgs{t, csr, heads, skip_loops, c.dense(once, "once", t, {edges, heads}),
                             c.optional(twice, "twice", t, {edges, heads}),
@@ -124,7 +124,7 @@ void bind_scales(pybind11::class_<Backend>& kernels) {
                             c.optional(row_scale, "row_scale", t, {csr.rows}),
                             c.optional(col_scale, "col_scale", t, {csr.cols}),
                             c.optional(grad_weight, "grad_weight", t, {edges, heads}),
-                            c.optional(weighted, "weighted", t, {edges}),
+                            c.output(weighted, "weighted", t, {edges}),
                             c.output(grad_row_scale, "grad_row_scale", t, {csr.rows})},
         c.device);
   });

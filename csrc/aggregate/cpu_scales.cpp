@@ -51,64 +51,88 @@ void degree_scale_backward(const DegreeScaleBackwardArgs a, int64_t first, int64
   }
 }
 
+// The part of factor_gradients that needs no scales, for the edges [first, last). It runs in the
+// order of the edges' numbers, so that the pass over the rows scatters over only two arrays.
 template <class T, bool kOneHead>
-void factor_gradients(const FactorGradientsArgs a, int64_t first, int64_t last) {
+void add_terms(const FactorGradientsArgs a, int64_t first, int64_t last) {
   const T *once = as<T>(a.once), *twice = as<T>(a.twice), *weight = as<T>(a.weight);
-  T *grad_weight = as<T>(a.grad_weight), *weighted = as<T>(a.weighted);
   const int64_t heads = kOneHead ? 1 : a.heads;
+  for (int64_t edge = first; edge < last; ++edge) {
+    T over_heads = 0;
+    for (int64_t at = edge * heads; at < (edge + 1) * heads; ++at) {
+      const T grad = twice ? once[at] + 2 * twice[at] : once[at];
+      if (a.grad_weight) as<T>(a.grad_weight)[at] = grad;
+      over_heads += weight ? grad * weight[at] : grad;
+    }
+    as<T>(a.weighted)[edge] = over_heads;
+  }
+}
+
+template <class T, bool kOneHead>
+void apply_scales(const FactorGradientsArgs a, int64_t first, int64_t last) {
+  T *grad_weight = as<T>(a.grad_weight), *weighted = as<T>(a.weighted);
+  const int64_t heads = !grad_weight ? 0 : kOneHead ? 1 : a.heads;
   for (int64_t i = first; i < last; ++i) {
     const RowSlots row(a.csr, i, kSlotsAhead);
     const int64_t skipped = a.skip_loops ? i : -1;
     const T row_scale = a.row_scale ? as<T>(a.row_scale)[i] : 1;
     double sum = 0;
     for (int64_t p = 0; p < row.count; ++p) {
-      const int64_t edge = row.edge[p];
-      T over_heads = 0;
+      const int64_t edge = row.edge[p], later = row.edge_ahead[p];
+      __builtin_prefetch(weighted + later), __builtin_prefetch(grad_weight + later * heads);
       if (__builtin_expect(row.col[p] == skipped, 0)) {
-        for (int64_t h = 0; grad_weight && h < heads; ++h) grad_weight[edge * heads + h] = 0;
-      } else {
-        const T col_scale = a.col_scale ? as<T>(a.col_scale)[row.col[p]] : 1;
-        for (int64_t at = edge * heads; at < (edge + 1) * heads; ++at) {
-          const T grad = twice ? once[at] + 2 * twice[at] : once[at];
-          if (grad_weight) grad_weight[at] = grad * (row_scale * col_scale);
-          over_heads += weight ? grad * weight[at] : grad;
-        }
-        sum += over_heads * col_scale;
+        for (int64_t h = 0; h < heads; ++h) grad_weight[edge * heads + h] = 0;
+        weighted[edge] = 0;
+        continue;
       }
-      if (weighted) weighted[edge] = over_heads;
+      const T col_scale = a.col_scale ? as<T>(a.col_scale)[row.col[p]] : 1;
+      for (int64_t h = 0; h < heads; ++h) grad_weight[edge * heads + h] *= row_scale * col_scale;
+      sum += weighted[edge] * col_scale;
     }
     as<T>(a.grad_row_scale)[i] = sum;
   }
 }
 
-// Calls body(T(), first, last) for each block of rows, after zeroing the dead slots of `per_edge`.
-template <class Args, class F>
-void for_blocks(const Args& a, void* per_edge, int64_t heads, F body) {
-  const auto with = [&](auto zero) {
-    if (per_edge) zero_dead_slots(a.csr, as<decltype(zero)>(per_edge), heads);
-    for_row_blocks(a.csr, heads, [&](int64_t first, int64_t last) { body(zero, first, last); });
-  };
-  a.dtype == Dtype::F64 ? with(0.0) : with(0.0f);
+template <class T, bool kOneHead>
+void factor_gradients(const FactorGradientsArgs& a) {
+  constexpr int64_t kEdges = 1 << 15;  // of one task
+  parallel_for(ceil_div(a.csr.capacity, kEdges), [&](int64_t task) {
+    add_terms<T, kOneHead>(a, task * kEdges, min(a.csr.capacity, (task + 1) * kEdges));
+  });
+  if (a.grad_weight) zero_dead_slots(a.csr, as<T>(a.grad_weight), a.heads);
+  for_row_blocks(a.csr, a.heads,
+                 [&](int64_t first, int64_t last) { apply_scales<T, kOneHead>(a, first, last); });
+}
+
+// Calls body(T()) for the type of the arrays.
+template <class F>
+void with_floats(Dtype dtype, F body) {
+  dtype == Dtype::F64 ? body(0.0) : body(0.0f);
 }
 
 }  // namespace
 
 void run(const DegreeScaleArgs& a) {
-  for_blocks(a, nullptr, 1, [&](auto zero, int64_t first, int64_t last) {
-    degree_scale<decltype(zero)>(a, first, last);
+  with_floats(a.dtype, [&](auto zero) {
+    for_row_blocks(a.csr, 1, [&](int64_t first, int64_t last) {
+      degree_scale<decltype(zero)>(a, first, last);
+    });
   });
 }
 
 void run(const DegreeScaleBackwardArgs& a) {
-  for_blocks(a, a.grad_weight, 1, [&](auto zero, int64_t first, int64_t last) {
-    degree_scale_backward<decltype(zero)>(a, first, last);
+  with_floats(a.dtype, [&](auto zero) {
+    using T = decltype(zero);
+    zero_dead_slots(a.csr, as<T>(a.grad_weight), 1);
+    for_row_blocks(a.csr, 1,
+                   [&](int64_t first, int64_t last) { degree_scale_backward<T>(a, first, last); });
   });
 }
 
 void run(const FactorGradientsArgs& a) {
-  for_blocks(a, a.grad_weight, a.heads, [&](auto zero, int64_t first, int64_t last) {
-    if (a.heads == 1) return factor_gradients<decltype(zero), true>(a, first, last);
-    factor_gradients<decltype(zero), false>(a, first, last);
+  with_floats(a.dtype, [&](auto zero) {
+    using T = decltype(zero);
+    a.heads == 1 ? factor_gradients<T, true>(a) : factor_gradients<T, false>(a);
   });
 }
 

@@ -93,7 +93,7 @@ struct FactorGradients : Summed<1> {
     }
 #pragma unroll
     for (int u = 0; u < kBatch; ++u) {
-      if (a.weighted && edges[u].live) element(a.weighted, edges[u].id) = weighted[u];
+      if (edges[u].live) element(a.weighted, edges[u].id) = weighted[u];
       state[0] = fmaf(weighted[u], col_scale[u], state[0]);
     }
   }

@@ -71,7 +71,7 @@ def _factor_gradients(
     once, twice, weight, row_scale, col_scale = dense(once, twice, weight, row_scale, col_scale)
     grad_weight = once.new_empty(once.shape if for_weight else 0)
     grad_rows, grad_cols = once.new_empty(rows), once.new_empty(cols if for_col_scale else 0)
-    weighted = once.new_empty(once.shape[0]) if for_col_scale else None
+    weighted = once.new_empty(once.shape[0])
     results = (grad_weight if for_weight else None, weighted, grad_rows)
     factors = (weight, row_scale, col_scale)
     kernels.factor_gradients(*pattern, skip_loops, once, twice, *factors, *results)

@@ -93,8 +93,7 @@ def _factor_gradients(
             if weight is not None:
                 grad *= tl.load(weight + at, live, 0.0)
             over_heads += grad
-        if weighted is not None:
-            tl.store(weighted + index, over_heads, present)
+        tl.store(weighted + index, over_heads, present)
         total += over_edges(over_heads * other_scale)
     total = whole_sum(total, partials, work, columns(0, BLOCK), 1, EDGES)
     tl.store(grad_row_scale + work.row, total, work.owner)
@@ -122,7 +121,7 @@ def degree_scale_backward(
 def factor_gradients(
     ptr: Tensor, col: Tensor, edge: Tensor, skip_loops: bool, once: Tensor, twice: Tensor | None,
     weight: Tensor | None, row_scale: Tensor | None, col_scale: Tensor | None,
-    grad_weight: Tensor | None, weighted: Tensor | None, grad_row_scale: Tensor,
+    grad_weight: Tensor | None, weighted: Tensor, grad_row_scale: Tensor,
 ) -> None:  # fmt: skip
     if grad_weight is not None:
         grad_weight.zero_()  # for the dead slots and the skipped loops
