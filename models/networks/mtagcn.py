@@ -73,13 +73,17 @@ class Branch(nn.Module):
         self.convs = nn.ModuleList(ConvBlock(width, 2 * width, 1) for width in WIDTHS)
         self.head = fg.nn.Linear(2 * WIDTHS[-1], outputs)
 
-    def forward(self, shared: list[Tensor]) -> tuple[Tensor, Tensor]:
-        """Return the task's logits and the features they come from."""
+    def forward(self, shared: list[Tensor], first_means: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The task's logits and the features that they come from, given each trunk stage's output.
+
+        `first_means` is the mean of `shared[0]` over time, which every task's first gate reads.
+        """
         x = shared[0]
         for stage, conv in enumerate(self.convs):
             u = shared[stage] + x if stage else x
             if self.gates:
-                u = u * (1 + self.gates[stage](u.mean(1))).unsqueeze(1)
+                gate = self.gates[stage](u.mean(1) if stage else first_means)
+                u = u * (1 + gate).unsqueeze(1)
             x = conv(u, POOL)
         features = x.mean(1)
         return self.head(features), features
@@ -169,7 +173,8 @@ class MTAGCN(Network):
             if shared:
                 x = F.max_pool1d(shared[-1].mT, POOL, ceil_mode=True).mT
             shared.append(stage(x))
-        logits, features = zip(*(branch(shared) for branch in self.branches), strict=True)
+        means = shared[0].mean(1) if self.has_attention else None
+        logits, features = zip(*(branch(shared, means) for branch in self.branches), strict=True)
         output = self.join_tasks(logits, features, targets, self.weights)
         if self.joint_loss and targets is not None:
             weight = min(self.weights.values())
