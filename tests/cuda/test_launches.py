@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import fastgraph as fg
+from fastgraph.dispatch import backends
 from models.data.labels import Labels
 from models.data.preprocess import Preprocessing
 from models.frontends.base import Inputs
@@ -19,6 +20,10 @@ from tests.cuda.counting import counting, kernels_on_the_cpu
 def emulated_cuda(request, backend):
     if backend.name != "cuda" or not emulation.requested(request.config):
         pytest.skip("counts the CUDA emulator's launches")
+    emulator = backends.load("cuda")
+    emulator.set_multiprocessors(132)  # an H100's: a smaller card gets a large search in more parts
+    yield
+    emulator.set_multiprocessors(2)
 
 
 def counted(call):
@@ -90,8 +95,10 @@ def test_only_a_direction_with_a_hub_needs_a_second_launch(hub, launches):
 @pytest.mark.parametrize("batched", [False, True])
 def test_dynamic_edge_conv(batched):
     layer = fg.nn.DynamicEdgeConv(torch.nn.Sequential(torch.nn.Linear(6, 8), torch.nn.ReLU()), 10)
-    x, batch = torch.randn(8192, 3, requires_grad=True), torch.arange(8192) // 1024
-    assert_within(gradient(layer, x, batch if batched else None, outputs=8), 42, 3, 0)
+    x, batch = torch.randn(32 * 1024, 3, requires_grad=True), torch.arange(32 * 1024) // 1024
+    assert_within(
+        gradient(layer, x, batch if batched else None, outputs=8), 41 if batched else 40, 1, 0
+    )
 
 
 @pytest.mark.parametrize(("recipe", "window"), [("paper", 1024), ("default", 4096)])
