@@ -72,7 +72,7 @@ class ConvBlock(nn.Module):
 
 
 class ECA(nn.Module):
-    """Efficient channel attention: the gates [B, C] are a convolution of the channel means [B, C]."""
+    """Efficient channel attention: gates [B, C] from a convolution of the channel means [B, C]."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()

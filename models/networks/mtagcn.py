@@ -164,7 +164,7 @@ class MTAGCN(Network):
         for block in self.modules():
             is_graph_over_time = isinstance(block, GraphBlock) and not block.over_channels
             if isinstance(block, ConvBlock) or is_graph_over_time:
-                block.conv.bias = None
+                block.get_submodule("conv").register_parameter("bias", None)
 
     def classify(self, batch: Inputs, targets: Tensor | None) -> Output:
         x = self.front(batch) if self.front else batch.windows.mT
