@@ -13,8 +13,11 @@ def main(argv: list[str] | None = None) -> int:
     is_first_process = os.environ.get("RANK", "0") == "0"
     if options.resume and options.out and (stored := stored_options(Path(options.out))):
         options = cli.parse(Options, "train", argv, default=stored)
-    elif options.resume and options.out and is_first_process:
-        cli.say("note", f"{options.out} holds no run yet, so this starts from the beginning")
+    else:
+        if options.resume and options.out and is_first_process:
+            cli.say("note", f"{options.out} holds no run yet, so this starts from the beginning")
+        if options.start_from and (earlier := stored_options(Path(options.start_from))):
+            options = cli.parse(Options, "train", argv, default=Options(model=earlier.model))
     options.check()
     if is_first_process:
         check_folder(options)

@@ -1,4 +1,7 @@
-"""Changes to a window that leave its fault the same: noise, and the path to the sensor."""
+"""Data augmentation: random changes to a window that leave its fault the same.
+
+They are added noise, and a random equaliser, which imitates another mounting of the sensor.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -7,14 +10,15 @@ from scipy import fft
 
 from models.data.windows import Batch
 
-# The signal-to-noise ratios, in dB, of the direct path's three regressions. The first has no noise.
+# The direct path has a classifier for each of these ranges of signal-to-noise ratio, in dB. The
+# first is for clean windows.
 NOISE_LEVELS = (None, (0.0, 20.0), (-10.0, 0.0))
 
 
 def add_noise(
     windows: np.ndarray, snr_db: float | np.ndarray, band: float, rng: np.random.Generator
 ) -> np.ndarray:
-    """Add Gaussian noise, white up to `band` cycles per sample, at each channel's own power.
+    """Add Gaussian noise that is white up to `band` cycles per sample, `snr_db` below each channel.
 
     `windows` is [windows, samples] or [windows, channels, samples]. `snr_db` may be [windows].
     """
@@ -29,18 +33,19 @@ def add_noise(
 
 @dataclass(frozen=True)
 class Augmentation:
-    """The windows of one path get the same treatment, as they would from one sensor.
+    """Applies a random equaliser to a batch, and adds noise to a share of its paths.
 
+    The windows of one path get the same equaliser and noise level, as they would from one sensor.
     All channels get the same equaliser, which keeps their relative level and phase.
     """
 
     noisy_share: float = 0.6
     snr_db: tuple[float, float] = (-8.0, 20.0)
-    equaliser_db: float = 5.0  # the spread of a smooth random gain over frequency
-    equaliser_terms: int = 8
+    equaliser_db: float = 5.0  # the standard deviation of a smooth random gain over frequency
+    equaliser_terms: int = 8  # that gain is a sum of this many cosines
 
     def at_noise_level(self, level: int, equaliser_db: float) -> "Augmentation":
-        """With noise of one of NOISE_LEVELS on every path."""
+        """A copy that adds the noise of NOISE_LEVELS[level] to every path."""
         snr = NOISE_LEVELS[level]
         return replace(self, noisy_share=bool(snr), snr_db=snr or (0, 0), equaliser_db=equaliser_db)
 
@@ -50,7 +55,8 @@ class Augmentation:
         curves = np.cos(np.pi * terms[:, None] * fft.rfftfreq(size) / band, dtype=np.float32)
         spread = self.equaliser_db * np.sqrt(2 / terms.size)
         weights = rng.normal(0, spread, (paths, terms.size)).astype(np.float32)
-        decibels = np.einsum("pt,tf->pf", weights, curves)  # BLAS threads would fight torch's
+        # A matrix product would start BLAS threads, which compete with torch's for the cores.
+        decibels = np.einsum("pt,tf->pf", weights, curves)
         gain = np.repeat(np.exp(decibels * np.float32(np.log(10) / 20)), batch.lengths, axis=0)
         gain = gain if batch.windows.ndim == 2 else gain[:, None]
         windows = fft.irfft(fft.rfft(batch.windows) * gain, size)

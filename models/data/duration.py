@@ -29,7 +29,7 @@ def wanted_window(recordings: list[Recording], rate: float | None) -> int:
     return min(max(wanted, PAPER_WINDOW), MAX_WINDOW)
 
 
-def _length(recording: Recording, rate: float | None) -> int:
+def resampled_length(recording: Recording, rate: float | None) -> int:
     """The recording's number of samples once it is resampled to `rate`."""
     own = recording.sample_rate
     return int(recording.signal.shape[-1] * (rate / own if rate and own else 1))
@@ -37,8 +37,8 @@ def _length(recording: Recording, rate: float | None) -> int:
 
 def check_window(recordings: list[Recording], rate: float | None, window: int) -> None:
     """Raise `InputError` if any recording is shorter than the window."""
-    shortest = min(recordings, key=lambda recording: _length(recording, rate))
-    if (length := _length(shortest, rate)) < window:
+    shortest = min(recordings, key=lambda recording: resampled_length(recording, rate))
+    if (length := resampled_length(shortest, rate)) < window:
         remedy = (
             f"give a --window of {length} or less"
             if length >= MIN_WINDOW
@@ -64,7 +64,7 @@ def choose_window(
     """
 
     def length(recording: Recording) -> int:
-        return _length(recording, rate)
+        return resampled_length(recording, rate)
 
     seconds, wanted = _seconds(recordings), wanted or wanted_window(recordings, rate)
 

@@ -1,6 +1,6 @@
-"""Synthetic recordings: shaft tones and noise, to which a fault adds.
+"""Synthetic recordings: shaft tones and noise, plus the signs of a fault.
 
-A bearing's fault adds impacts that ring a resonance. A rotor's raises some of the shaft's tones.
+A bearing fault adds impacts that excite a resonance. A rotor fault raises some of the shaft tones.
 """
 
 from itertools import product
@@ -15,7 +15,7 @@ from models.data.source import Source
 
 SAMPLE_RATE = 12_000.0
 BEARING = Bearing(balls=9, ball_diameter=7.94, pitch_diameter=39.04)
-# Per fault: its frequency, what modulates the impacts, and the resonance they ring, in Hz.
+# Per fault: its frequency, what modulates the impacts, and the resonance they excite, in Hz.
 _FAULTS = {
     "outer": ("BPFO", None, 3400.0),
     "inner": ("BPFI", "shaft", 2700.0),
@@ -26,7 +26,7 @@ _IMPACT = {"mild": 3.0, "severe": 9.0}  # in units of the noise's RMS
 ROTOR_FAULTS = {"unbalance": (1.0, 0.0, 0.0), "misalignment": (0.2, 1.0, 0.4)}
 _ROTOR_FORCE = {"mild": 1.0, "severe": 3.0}  # at 1800 rpm; it grows with the square of the speed
 _SPEEDS = (1730.0, 1770.0, 1800.0)
-_SLIP = 0.01
+_SLIP = 0.01  # the relative standard deviation of the time between impacts
 
 
 def simulate(

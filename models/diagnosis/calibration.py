@@ -10,7 +10,10 @@ from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, logsumexp
 
 GUESS_RATES = (0.1, 0.03, 0.01, 0.001)
-NETWORK_WEIGHTS = (0.5, 0.25, 1.0, 0.1, 2.0, 0.0, 4.0)  # in order of preference
+# At a speed or load that it has not seen, a neural network is more overconfident than the direct
+# path. Validation data cannot show that, so both of its outputs count for less by default.
+NETWORK_WEIGHTS = (0.2, 0.5, 0.1, 1.0, 2.0, 0.0, 4.0)  # in order of preference
+OPINION_WEIGHT = 0.5
 
 
 def _count_right(scores: np.ndarray, allowed: np.ndarray) -> int:

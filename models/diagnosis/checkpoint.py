@@ -44,6 +44,7 @@ def save_model(model: Model | Baseline, run: Path) -> None:
             "epoch": model.epoch,
             "doubt": model.guess_rate,
             "network_weight": model.network_weight,
+            "opinion_weight": model.opinion_weight,
         }
         tensors = model.network.state_dict(prefix="network.")
     if isinstance(model.familiarity, Familiarity):
@@ -109,6 +110,7 @@ def _build(header: dict[str, Any], tensors: dict[str, Tensor]) -> Model | Baseli
             epoch=header["epoch"],
             guess_rate=header.get("doubt", 0.0),
             network_weight=header.get("network_weight", 1.0),
+            opinion_weight=header.get("opinion_weight", 1.0),
             **shared,
         )
     model.network.load_state_dict(under("network.", tensors))

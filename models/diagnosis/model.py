@@ -15,6 +15,7 @@ from models.data.preprocess import Preprocessing
 from models.data.segment import Segment, speeds
 from models.data.windows import Batch, in_order, shuffled
 from models.diagnosis.calibration import (
+    OPINION_WEIGHT,
     fit_guess_rate,
     fit_network_weight,
     fit_temperature,
@@ -65,6 +66,7 @@ class Model:
     guess_rate: float = 0.0  # see `join_opinions`
     unit: str | None = None  # of the training signals, if they stated one
     network_weight: float = 1.0  # see `join_direct`
+    opinion_weight: float = OPINION_WEIGHT  # the factor on the second opinion's logits
     network: Network = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -114,7 +116,8 @@ class Model:
             self.network_weight = fit_network_weight(*outputs, allowed)
         scored = self._with_direct(scored)
         if scored.opinion.size:
-            outputs = scored.scores[is_known_class], scored.opinion[is_known_class]
+            opinion = self.opinion_weight * scored.opinion
+            outputs = scored.scores[is_known_class], opinion[is_known_class]
             self.guess_rate = fit_guess_rate(*outputs, self.labels.table[:, 0], allowed)
         scored = self._with_opinion(scored)
         self.temperature = fit_temperature(scored.scores[is_known_class], allowed)
@@ -129,8 +132,8 @@ class Model:
     def _with_opinion(self, scored: Scored) -> Scored:
         if not scored.opinion.size:
             return scored
-        faults = self.labels.table[:, 0]
-        scores = join_opinions(scored.scores, scored.opinion, faults, self.guess_rate)
+        faults, opinion = self.labels.table[:, 0], self.opinion_weight * scored.opinion
+        scores = join_opinions(scored.scores, opinion, faults, self.guess_rate)
         return scored._replace(scores=scores, opinion=scored.opinion[:, :0])
 
     def _run(

@@ -1,4 +1,4 @@
-"""What a verdict on one window costs: floating-point operations, and time.
+"""The cost of classifying one window: floating-point operations, and time.
 
 torch counts matrix products and convolutions, and fastgraph's ops count their own work. The
 formulas here add the FFT's. A multiply-add counts two.
@@ -37,7 +37,10 @@ def _complex_fft(x: Tensor, dims: list[int], *_: Any, **__: Any) -> int:
 
 
 def cost(model: Model, data: Prepared) -> dict[str, Any]:
-    """Per window of the test part. `flops` is None where the count would miss the graphs' work."""
+    """FLOPs and seconds per window of the test part.
+
+    `flops` is None on the reference back end, where the counter does not see the graph ops.
+    """
     context, group = model.network.context, model.network.group
     signals = [path.signal for path in sample_of_test(data, context, TIMED_WINDOWS)]
     # One batch is scored in this thread, where the counter is. It also warms up for the timing.

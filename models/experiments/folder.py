@@ -17,7 +17,7 @@ INDEX = "experiment.json"
 RUNS, BASELINES, LOCKS = "runs", "linear", ".locks"
 MEASURED = "measured.json"
 RESULTS = (".md", ".csv", ".runs.csv", ".html")
-_IN_NAMES = ("seed", "split", "test_on", "conditions", "faults")  # so they may vary in a folder
+_IN_RUN_NAMES = ("seed", "split", "test_on", "conditions", "faults")  # may vary within a folder
 
 
 def lock(out: Path, name: str) -> BaseFileLock:
@@ -26,7 +26,7 @@ def lock(out: Path, name: str) -> BaseFileLock:
 
 
 def as_started(flags: Flags) -> Flags:
-    """An experiment begun in format 1 goes on with the split and the simulator that it had."""
+    """The flags, with the default split and simulator that an existing experiment began with."""
     index = flags.folder / INDEX
     if not (index.is_file() and _has_work(flags.folder)):
         return flags
@@ -49,7 +49,7 @@ def check_folder(flags: Flags) -> None:
 
 
 def claim_folder(flags: Flags, plan: Plan, data: Data) -> Path:
-    """Record what the folder is for, unless the plan would mix with or replace something else."""
+    """Record the folder's flags and data. Refuse if that would mix with or overwrite other work."""
     out = flags.folder
     scanned = flags.data and data.catalog.layout != "manifest"
     if scanned and out.resolve().is_relative_to(Path(flags.data or "").resolve()):
@@ -77,7 +77,8 @@ def claim_folder(flags: Flags, plan: Plan, data: Data) -> Path:
 
 
 def _shared(flags: Flags) -> Options:
-    return replace(flags.options, **{name: getattr(Options, name) for name in _IN_NAMES})
+    """The options that all runs in one folder must have in common."""
+    return replace(flags.options, **{name: getattr(Options, name) for name in _IN_RUN_NAMES})
 
 
 def _has_work(out: Path) -> bool:

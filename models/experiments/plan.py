@@ -15,7 +15,7 @@ from models.training.options import Options
 
 
 class Case(NamedTuple):
-    """One way to split the data, which every model and seed goes through."""
+    """One way to split the data. Every model is trained on it with every seed."""
 
     name: str  # in tables
     tag: str  # in the runs' names
@@ -43,7 +43,7 @@ class Plan:
 
 
 def make_plan(flags: Flags, sources: list[Source]) -> Plan:
-    """`sources` are those that the flags select. Each seed is finished before the next begins."""
+    """List the runs for the selected `sources`, with all those of one seed before the next."""
     kind, notes = flags.experiment.kind, list[str]()
     chosen = {
         name: tuple(labels_of(sources, name[:-1])) if getattr(flags, name) else ()
@@ -56,11 +56,11 @@ def make_plan(flags: Flags, sources: list[Source]) -> Plan:
             for i in range(count)
         ]
     elif kind == "loads":
-        cases = _sources_of_pairs(sources, notes)
+        cases = _unseen_conditions(sources, notes)
     elif kind == "parts":
         cases = _unseen_parts(sources, notes)
     elif flags.per_condition:
-        cases = [Case(c, "", {"conditions": (c,)}) for c in _given(sources, "condition")]
+        cases = [Case(c, "", {"conditions": (c,)}) for c in _required_labels(sources, "condition")]
     else:
         cases = [Case("test", "", {})]
     selection = _selection(replace(flags.options, **chosen))  # type: ignore[arg-type]
@@ -77,7 +77,8 @@ def make_plan(flags: Flags, sources: list[Source]) -> Plan:
     return plan
 
 
-def _given(sources: list[Source], kind: str) -> list[str]:
+def _required_labels(sources: list[Source], kind: str) -> list[str]:
+    """The distinct conditions or parts. Raises `InputError` if a file has none."""
     if lacking := [source.path for source in sources if not getattr(source, kind)]:
         raise InputError(
             f"{listing(lacking, 3)}: no {kind} is given, which this experiment needs; "
@@ -86,9 +87,9 @@ def _given(sources: list[Source], kind: str) -> list[str]:
     return labels_of(sources, kind)
 
 
-def _sources_of_pairs(sources: list[Source], notes: list[str]) -> list[Case]:
+def _unseen_conditions(sources: list[Source], notes: list[str]) -> list[Case]:
     """Train at one condition, and test at all the others."""
-    _given(sources, "condition")
+    _required_labels(sources, "condition")
     sources = select(sources, (), (), paired=True)[0]
     conditions, classes = labels_of(sources, "condition"), defaultdict(set)
     for source in sources:
@@ -109,8 +110,8 @@ def _sources_of_pairs(sources: list[Source], notes: list[str]) -> list[Case]:
 
 
 def _unseen_parts(sources: list[Source], notes: list[str]) -> list[Case]:
-    """A part can be held out if another one teaches its fault."""
-    parts, of_fault = _given(sources, "part"), defaultdict(set)
+    """Hold out each part whose fault also occurs on another part."""
+    parts, of_fault = _required_labels(sources, "part"), defaultdict(set)
     for source in sources:
         of_fault[source.fault].add(source.part)
     spare = {part for members in of_fault.values() if len(members) > 1 for part in members}
@@ -130,7 +131,7 @@ def _selection(options: Options) -> str:
 
 
 def _tag(word: str, labels: Sequence[str]) -> str:
-    """A piece of a file name. Where it cannot spell the labels, a hash tells them apart."""
+    """A piece of a file name. Labels that are long or unsafe there are shortened and hashed."""
     text = "+".join(labels)
     if len(text) > 24 or not all(re.fullmatch(r"[a-z0-9._]*", label) for label in labels):
         digest = hashlib.sha256(ascii(list(labels)).encode()).hexdigest()[:8]

@@ -66,7 +66,7 @@ class Results:
         return [outcome for outcome in self.outcomes if outcome.model == model]
 
     def tests(self, outcome: Outcome) -> dict[str, dict[str, Any]]:
-        """The metrics of each test that a run was put to, by the test's name."""
+        """The metrics of each test of a run, by the test's name."""
         kind, record = self.flags.experiment.kind, outcome.record
         if kind == "loads":
             return {pair(outcome.case, name): m for name, m in record["conditions"].items()}
@@ -81,14 +81,14 @@ class Results:
         return list(dict.fromkeys(name for outcome in ordered for name in self.tests(outcome)))
 
     def samples(self, model: str, test: str) -> list[Figures]:
-        """One for each seed."""
+        """A model's scores in one test, with one entry for each seed."""
         found = (self.tests(outcome).get(test) for outcome in self.of(model))
         return [figures(metrics) for metrics in found if metrics]
 
     def overall(self, model: str) -> list[Figures]:
-        """One for each fold, or else each seed's mean over the tests, without added noise.
+        """A model's scores without added noise: each fold's, or each seed's mean over the tests.
 
-        A seed that lacks a run which another model has is left out: its mean would not compare.
+        A seed with a missing run is left out, since its mean would not be comparable.
         """
         kind, cases = self.flags.experiment.kind, {outcome.case for outcome in self.outcomes}
         if kind == "noise":

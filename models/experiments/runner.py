@@ -1,6 +1,6 @@
-"""Make the runs that an experiment lacks, measure what it shows, and write its results.
+"""Train an experiment's missing runs, take its measurements, and write its results.
 
-Everything slow is kept on disk and done once, so going on after a stop is just running again.
+Every slow result is cached on disk, so an interrupted experiment continues when it is run again.
 """
 
 import hashlib
@@ -76,10 +76,10 @@ class _Worker:
     data: Data
     out: Path
     results: Results
-    _last: dict[Job, Prepared] = field(default_factory=dict)  # the baseline uses it too
+    _last: dict[Job, Prepared] = field(default_factory=dict)  # reused for the linear baseline
 
     def work_through(self, plan: Plan) -> None:
-        """What another process is busy with is put off, so several can share an experiment."""
+        """Run every job. A job that another process has locked is postponed until the end."""
         first = self.flags.chosen_models[0]
         queue = deque(
             (model, job, False)
@@ -122,14 +122,14 @@ class _Worker:
         if record.get("fingerprint") != data.fingerprint:
             raise InputError(f"{run} was made on other data or another split; move it away")
         wanted = self._measures(options.model, data, record["context"])
-        measured = _remembered(
+        measured = _cached(
             run / folder.MEASURED, partial(load_classifier, run, options.device), wanted
         )
         path = f"{folder.RUNS}/{job.name}"
         return Outcome(options.model, options.seed, job.case, path, record, measured)
 
     def _linear(self, job: Job) -> Outcome:
-        """Named after its windows and context, so that models which have the same ones share it."""
+        """Score the linear baseline. Networks with equal windows and context share the result."""
         data, context = self._prepared(job), network_class(job.options.model).context
         inputs = (data.fingerprint, data.preprocessing, data.stride, context)
         digest = hashlib.sha256(repr(inputs).encode()).hexdigest()[:8]
@@ -138,19 +138,19 @@ class _Worker:
         started = time.perf_counter()
 
         def fitted(model: Model) -> dict[str, Any]:
-            """Taken first, so that the time since the start is that of fitting."""
+            """This is the first measurement, so the time that has passed is the time of the fit."""
             seconds = time.perf_counter() - started
             return score_test(model, data.split) | {"seconds": seconds}
 
         wanted = {"record": fitted} | self._measures(LINEAR, data, context)
-        measured = _remembered(self.out / path, partial(fit_linear, job.options, data), wanted)
+        measured = _cached(self.out / path, partial(fit_linear, job.options, data), wanted)
         record = measured["record"] | {"context": context, "data": data.summary()}
         record["split"] = {"kind": data.split.kind, "test_on": data.split.test_on}
         return Outcome(LINEAR, job.options.seed, job.case, path, record, measured)
 
     def _measures(self, model: str, data: Prepared, context: int) -> Measures:
         wanted = _noisy(data, self.flags.snr if self.flags.experiment.kind == "noise" else ())
-        if not self.results.of(model):  # only a model's first run is timed and pictured
+        if not self.results.of(model):  # only a model's first run is timed and plotted
             wanted["cost"] = partial(cost, data=data)
             wanted["map"] = partial(map_of_test, data=data, context=context)
         return wanted
@@ -160,8 +160,8 @@ def _noisy(data: Prepared, ratios: Sequence[float]) -> Measures:
     return {noise_key(snr): partial(score_test, split=data.split, snr_db=snr) for snr in ratios}
 
 
-def _remembered(path: Path, build: Callable[[], Model], wanted: Measures) -> dict[str, Any]:
-    """The measures in `path`. Only if a wanted one is missing is the model built to take them."""
+def _cached(path: Path, build: Callable[[], Model], wanted: Measures) -> dict[str, Any]:
+    """The measurements cached in `path`. The model is built only if a wanted one is missing."""
     known = read_json(path) if path.exists() else {}
     if wanted.keys() - known.keys():
         model = build()

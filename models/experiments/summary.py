@@ -23,7 +23,7 @@ _TEST_HEADER = {"folds": "Fold", "loads": "Trained → tested", "parts": "Part",
 _METHOD = """\
 Accuracy is per window, with every task right. ± is the sample standard deviation over {spread}.
 Context is the samples that one verdict sees. A model with more of it has an easier task.
-The linear baseline is logistic regression on the log spectrum, with the windows, context, split \
+The linear baseline is logistic regression on spectral features, with the windows, context, split \
 and augmentation of {first}.
 FLOPs are per window of a forward pass, with a multiply-add as two: convolutions, matrix products, \
 FFTs, sums over edges, and neighbour search as if every pair were scored. Normalisation, \
@@ -186,7 +186,7 @@ def _caveats(results: Results) -> list[str]:
 
 
 def _notes(results: Results) -> list[str]:
-    """Each of the runs' notes once, with its cases unless it holds for all."""
+    """The runs' distinct notes. A note that holds for only some cases names them."""
     cases: dict[str, dict[str, None]] = defaultdict(dict)
     for outcome in results.outcomes:
         for note in outcome.record["data"]["notes"]:
@@ -214,7 +214,7 @@ def _panel(results: Results, model: str, tasks: list[str]) -> Panel:
             noise[snr] = mean or 0.0, spread or 0.0
     shown = next(run for run in runs if "map" in run.measured)
     history = shown.record.get("history", [])
-    caption = shown.path if model != LINEAR else "the spectra themselves"
+    caption = shown.path if model != LINEAR else "its input features"
     return Panel(model, caption, history, noise, confusions, shown.measured["map"])
 
 

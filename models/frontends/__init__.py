@@ -1,8 +1,8 @@
 """Front ends: fixed computations that turn windows of samples into features.
 
-A new one is a module with a `FrontEnd` subclass. A network may import it, or a recipe may give it
-to the direct path by its name in FRONT_ENDS. Runs store those names, so what a name computes
-must never change.
+To add one, write a module with a `FrontEnd` subclass. A network can import it directly. If it is
+also listed in FRONT_ENDS, the direct path and the linear baseline of new runs will read it. Saved
+runs store these names, so the features that a name stands for must never change.
 """
 
 from pkgutil import resolve_name
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 FRONT_ENDS = {
     "spectrum": "welch:CoarseSpectrum",
     "fine_spectrum": "welch:FineSpectrum",
+    "lines": "lines:LineSpectrum",
+    "envelope": "envelope:WindowEnvelope",
     "relations": "relations:Relations",
     "level": "level:Level",
     "impulsiveness": "impulsiveness:Impulsiveness",

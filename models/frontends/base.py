@@ -1,4 +1,4 @@
-"""The batch that networks and front ends read, and what is expected of a front end."""
+"""The batch that networks and front ends read, and the base class of the front ends."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -13,13 +13,18 @@ from models.data.windows import Batch
 
 
 class Inputs(NamedTuple):
+    """A batch of windows. They come in paths: runs of consecutive windows of one recording."""
+
     windows: Tensor  # [windows, channels, samples]
-    lengths: Tensor  # [paths]: how many consecutive windows of one recording each path has
+    lengths: Tensor  # [paths]: the number of windows in each path
     rate: float | None = None  # Hz
     rpm: Tensor | None = None  # [windows]: the shaft's speed, or 0 where it is not known
 
     def standardized(self) -> "Inputs":
-        """Each channel about its mean, and all by one factor to a mean square of one."""
+        """Remove each channel's mean, and scale each window to a mean square of one.
+
+        All channels of a window share one factor, so they keep their relative levels.
+        """
         centred = self.windows - self.windows.mean(2, keepdim=True)
         mean_square = centred.square().mean((1, 2), keepdim=True)
         return self._replace(windows=centred * mean_square.clamp_min(1e-30).rsqrt())
@@ -35,7 +40,7 @@ class Inputs(NamedTuple):
 def as_inputs(
     batch: Batch, rate: float | None, rpm: Sequence[float | None] | None, device: torch.device
 ) -> Inputs:
-    """`rpm` has the speed of each signal that the batch was cut from."""
+    """Move a batch to `device`. `rpm` holds the speed of each signal that it was cut from."""
     windows = batch.windows.reshape(len(batch.windows), -1, batch.windows.shape[-1])
     speeds = np.array([(rpm and rpm[owner]) or 0 for owner in batch.owners], dtype=np.float32)
     on_device = [torch.from_numpy(x).to(device) for x in (windows, batch.lengths, speeds)]
@@ -43,13 +48,14 @@ def as_inputs(
 
 
 class FrontEnd(nn.Module):
-    """Built from the run's `Preprocessing`. Maps `Inputs` to [windows, ..., width].
+    """A fixed computation, with no trainable weights, from `Inputs` to [windows, ..., width].
 
-    It has no weights. `use` says when the direct path reads it:
+    `form` gives the run's window, sample rate, band and number of channels. `use` says when the
+    direct path reads the features:
 
     - "always";
-    - "in_noise": only for noisy windows, as the features are too sensitive to a change of speed;
-    - "if_needed": only if validation data cannot be classified without it.
+    - "in_noise": only for noisy windows, since the features are too sensitive to a change of speed;
+    - "if_needed": only if validation data cannot be classified without them.
     """
 
     use: ClassVar[Literal["always", "in_noise", "if_needed"]] = "always"
@@ -60,6 +66,7 @@ class FrontEnd(nn.Module):
 
     @cached_property
     def width(self) -> int:
+        """The number of features, found by running the front end on a silent window."""
         silence = torch.zeros(1, self.form.channels, self.form.window)
         with torch.random.fork_rng(devices=[]):
             return self(Inputs(silence, torch.ones(1, dtype=torch.int64))).shape[-1]

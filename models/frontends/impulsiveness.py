@@ -1,4 +1,4 @@
-"""How much the power in each band varies over time, which impacts raise at any shaft speed."""
+"""How much the power in each band varies over time. Impacts raise this at any shaft speed."""
 
 import torch
 from torch import Tensor
@@ -7,15 +7,17 @@ from models.frontends.base import FrontEnd, Inputs
 from models.frontends.power import frame_power, unit_variance
 
 BANDS = 16
-FLOOR = 1e-3  # of a channel's mean power
+FLOOR = 1e-3  # added before the logarithm, as a share of the channel's mean power
 
 
 class Impulsiveness(FrontEnd):
-    """[windows, channels x 2 x (BANDS - 1)], from the power p in short frames.
+    """Two measures for each channel and band: [windows, channels x 2 x (BANDS - 1)].
 
-    They are log(mean p / geometric mean p), and log(mean p² / (mean p)²): the spectral kurtosis.
-    A shaft's tone is slower than a frame, and would pass for varying power. So the signal is
-    differenced first, and the lowest band left out.
+    With p the band's power in short frames, they are log(mean p / geometric mean p), and
+    log(mean p² / (mean p)²), which is the spectral kurtosis.
+
+    One turn of the shaft lasts longer than a frame, so its tone would look like varying power. To
+    suppress it, the signal is differenced first, and the lowest band is left out.
     """
 
     def forward(self, batch: Inputs) -> Tensor:

@@ -1,4 +1,4 @@
-"""How loud a window is."""
+"""The overall level of a window."""
 
 from torch import Tensor
 

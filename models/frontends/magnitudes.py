@@ -9,14 +9,14 @@ from models.frontends.base import FrontEnd, Inputs
 
 
 class Magnitudes(FrontEnd):
-    """[windows, channels x samples], scaled to keep each window's mean square."""
+    """The FFT's magnitudes [windows, channels x samples], with the window's own mean square."""
 
     def forward(self, batch: Inputs) -> Tensor:
         return torch.fft.fft(batch.windows, norm="ortho").abs().flatten(1)
 
 
 class BandMagnitudes(FrontEnd):
-    """Those of the positive frequencies, averaged into at most `bands` for each channel."""
+    """The magnitudes at positive frequencies, averaged into at most `bands` for each channel."""
 
     def __init__(self, form: Preprocessing, bands: int) -> None:
         super().__init__(form)

@@ -1,6 +1,7 @@
 """The first multiples of the shaft's frequency, where unbalance and misalignment show.
 
-Both front ends take one transform of the whole window, as short frames cannot resolve these lines.
+An order is a multiple of the shaft's frequency, and a line is a peak in the spectrum. Both front
+ends take one FFT of the whole window, since short frames cannot resolve these lines.
 """
 
 import torch
@@ -12,18 +13,20 @@ from models.frontends.base import FrontEnd, Inputs
 from models.frontends.power import TINY, frame_power, logarithmic_axis, unit_variance
 
 ORDERS = (0.5, 1, 1.5, 2, 2.5, 3, 4, 5, 6)
-FEWEST_TURNS, MOST_TURNS = 2, 256  # in a window
-FASTEST_SHAFT = 200.0  # Hz, unless a faster one is stated
-SPEED_ERROR = 0.04  # of a stated speed, which is often the nominal one
-CLEAR, FAINTEST = 10.0, 0.01  # a clear line's power, against the median and the strongest line
-FLOOR = 1e-5  # of a channel's power
+FEWEST_TURNS, MOST_TURNS = 2, 256  # the range searched, in turns of the shaft per window
+FASTEST_SHAFT = 200.0  # Hz, unless the stated speed is higher
+SPEED_ERROR = 0.04  # how far the true speed may be from the stated one, which is often nominal
+# A line is clear if its power is at least CLEAR times the spectrum's median, and at least FAINTEST
+# times that of the strongest line.
+CLEAR, FAINTEST = 10.0, 0.01
+FLOOR = 1e-5  # added before the logarithm, as a share of the channel's power
 
 
 class Orders(FrontEnd):
     """The log of each order's share of the power: [windows, channels x ORDERS], at any speed.
 
-    Without a stated speed, the strongest low line is taken for the shaft's, unless there is a clear
-    one at a half or a third of its frequency.
+    If the speed is stated, the shaft's line is the strongest one near it. Otherwise it is the
+    strongest low line, unless there is a clear one at a half or a third of that frequency.
     """
 
     orders: Tensor
@@ -35,14 +38,14 @@ class Orders(FrontEnd):
     def forward(self, batch: Inputs) -> Tensor:
         power = frame_power(unit_variance(batch.windows))
         lines = power.shape[2]
-        # The taper spreads a line over three bins. Past both ends of the axis there is no power.
+        # The taper spreads a line over three bins. Orders outside the spectrum read the padding.
         share = F.avg_pool1d(F.pad(power, (2, 3)), 3, 1) * (3 / lines)
         places = (self.shaft(batch, power.mean(1)) * self.orders).round().long().clamp(0, lines + 2)
         found = share.gather(2, places.unsqueeze(1).expand(-1, power.shape[1], -1))
         return (found + FLOOR).log().flatten(1)
 
     def shaft(self, batch: Inputs, power: Tensor) -> Tensor:
-        """The turns [windows, 1] in each window, from its spectrum [windows, lines]."""
+        """Estimate the shaft's turns per window [windows, 1] from the spectra [windows, bins]."""
         turns = torch.arange(1, power.shape[1] + 1, dtype=power.dtype, device=power.device)
         seconds = self.form.window / batch.rate if batch.rate else None
         most = min(MOST_TURNS, FASTEST_SHAFT * seconds) if seconds else MOST_TURNS
@@ -50,13 +53,16 @@ class Orders(FrontEnd):
         background = power[:, :MOST_TURNS].median(1, keepdim=True).values
 
         def line_near(place: Tensor) -> tuple[Tensor, Tensor]:
-            """The centre and the height of the line in the three bins round `place`."""
+            """The centre and the height of the line in the three bins around `place`."""
             weights = power * ((turns - place.round()).abs() <= 1)
             centre = (weights * turns).sum(1, keepdim=True) / (weights.sum(1, keepdim=True) + TINY)
             return centre, weights.amax(1, keepdim=True)
 
         def strongest(among: Tensor) -> tuple[Tensor, Tensor]:
-            """Acceleration favours high orders, so each power is divided by its frequency."""
+            """The strongest line in the bins that `among` marks.
+
+            Acceleration exaggerates high orders, so each power is first divided by its frequency.
+            """
             return line_near((power / turns * among).argmax(1, keepdim=True) + 1.0)
 
         found, height = strongest(possible)
@@ -72,7 +78,7 @@ class Orders(FrontEnd):
 
 
 class LowLines(FrontEnd):
-    """Log powers at fixed low frequencies, six to an octave: [windows, channels x POINTS]."""
+    """Log powers at fixed low frequencies, six per octave: [windows, channels x POINTS]."""
 
     use = "if_needed"
     POINTS = 48

@@ -15,13 +15,13 @@ def power(z: Tensor) -> Tensor:
 
 
 def frame_spectra(frames: Tensor) -> Tensor:
-    """[..., size] to complex [..., size // 2], without 0 Hz, under a Hann taper."""
+    """The complex spectra [..., size // 2] of Hann-tapered frames [..., size], without 0 Hz."""
     taper = torch.hann_window(frames.shape[-1], dtype=frames.dtype, device=frames.device)
     return torch.fft.rfft(frames * (taper / taper.norm()))[..., 1:]
 
 
 def frame_power(frames: Tensor) -> Tensor:
-    """[..., size] to [..., size // 2], without 0 Hz. Unit white noise gives one in each bin."""
+    """The power of `frame_spectra`. White noise of unit variance gives 1 in each bin."""
     return power(frame_spectra(frames))
 
 
@@ -40,7 +40,11 @@ def unit_variance(windows: Tensor) -> Tensor:
 def logarithmic_axis(
     lines: int, lowest: float, highest: float, points: int, width: float
 ) -> Tensor:
-    """[points, lines]: triangles that each sum to one, and reach `width` times their centre."""
+    """A filter bank [points, lines] that maps a spectrum to a logarithmic frequency axis.
+
+    The filters are triangles that each sum to one, centred from bin `lowest` to bin `highest`. The
+    half-width of each is `width` times its centre, and at least one bin.
+    """
     centres = torch.logspace(math.log10(lowest), math.log10(highest), points).unsqueeze(1)
     distance = (torch.arange(lines) - centres).abs() / (width * centres).clamp_min(1)
     return F.normalize((1 - distance).relu(), p=1)

@@ -1,4 +1,4 @@
-"""How the channels of a recording stand to each other, in level and in phase."""
+"""The relative level and phase of a recording's channels."""
 
 import torch
 from torch import Tensor
@@ -8,15 +8,15 @@ from models.frontends.base import FrontEnd, Inputs
 from models.frontends.power import frame_spectra, relative_power, unit_variance
 
 BANDS = 6  # two octaves each, down from half the sample rate
-REACH = 7  # a channel is paired with this many of those after it, so eight form every pair
+REACH = 7  # each channel is paired with this many following ones: all pairs, up to 8 channels
 
 
 class Relations(FrontEnd):
     """[windows, features], with no features for one channel.
 
-    They are each channel's log power about the channels' mean, and the real and imaginary part of
-    each pair's cross-spectrum in a few bands. That is a share of the two channels' whole power, so
-    a band that holds only noise gives nearly zero.
+    The features are each channel's log power minus the mean over the channels, and the real and
+    imaginary parts of each pair's cross-spectrum in a few bands. The cross-spectrum is relative to
+    the two channels' total power, so a band that holds only noise gives nearly zero.
     """
 
     pairs: Tensor
@@ -53,6 +53,6 @@ class WithRelations(FrontEnd):
         if self.form.channels == 1:
             return features
         relations = self.relations(batch)
-        if features.dim() == 3:  # a sequence: the same at every step
+        if features.dim() == 3:  # a sequence gets the same relations at every step
             relations = relations.unsqueeze(1).expand(-1, features.shape[1], -1)
         return torch.cat([features, relations], -1)

@@ -8,19 +8,22 @@ from models.data.preprocess import Preprocessing
 from models.frontends.base import FrontEnd, Inputs
 from models.frontends.power import frame_power, relative_power
 
-FLOOR = 1e-2  # of a channel's mean power; below it lies little but the recorder's own noise
+# Added before the logarithm, as a share of the channel's mean power. What lies below this is mostly
+# the recorder's own noise.
+FLOOR = 1e-2
 HOPS_PER_FRAME = 4
 MIN_HOP = 4
-FLATTENED = 0.25  # the share of training windows that lose their mean spectrum
-STRETCH = 0.25  # the log of the largest change of pace in training
+FLATTENED = 0.25  # the share of training windows whose mean spectrum is subtracted
+STRETCH = 0.7  # in training, time runs exp(-0.7) to exp(0.7) times as fast: half to double speed
 
 
 class Spectrogram(FrontEnd):
-    """Standardised windows to log powers [windows, about `frames` steps, channels x bands].
+    """The log spectrogram of standardised windows: [windows, about `frames`, channels x bands].
 
-    In training, each window's frames are taken at a random pace. That is what a change of shaft
-    speed does: impacts come faster, and the resonances that they ring stay where they are. Some
-    windows also lose their mean spectrum, so that the network learns what happens over time too.
+    In training, the hop between frames is scaled by a random factor for each window. This imitates
+    a change of shaft speed: the impacts come faster or slower, and the resonances that they excite
+    stay in place. Some windows also have their mean spectrum subtracted, which forces the network
+    to learn the pattern over time as well.
     """
 
     def __init__(self, form: Preprocessing, frames: int) -> None:
@@ -31,14 +34,14 @@ class Spectrogram(FrontEnd):
     def forward(self, batch: Inputs) -> Tensor:
         windows = batch.windows
         count, _, samples = windows.shape
-        ring = F.pad(windows, (0, self.size), "circular")
+        wrapped = F.pad(windows, (0, self.size), "circular")
         if self.training:
             pace = windows.new_empty(count, 1).uniform_(-STRETCH, STRETCH).exp()
             starts = torch.arange(self.steps, device=windows.device) * self.hop * pace
             rows = torch.arange(count, device=windows.device).unsqueeze(1)
-            frames = ring.unfold(2, self.size, 1)[rows, :, starts.long() % samples]
+            frames = wrapped.unfold(2, self.size, 1)[rows, :, starts.long() % samples]
         else:
-            frames = ring.unfold(2, self.size, self.hop)[:, :, : self.steps].transpose(1, 2)
+            frames = wrapped.unfold(2, self.size, self.hop)[:, :, : self.steps].transpose(1, 2)
         floor = FLOOR * relative_power(windows).unsqueeze(1)
         levels = (frame_power(frames) + floor).log().flatten(2)
         if not self.training:

@@ -6,15 +6,15 @@ from models.data.preprocess import Preprocessing
 from models.frontends.base import FrontEnd, Inputs
 from models.frontends.power import frame_power, relative_power, unit_variance
 
-MAX_FEATURES = 2048  # many channels get fewer bands each
-SKIPPED = 32  # the lowest 1/32 holds the shaft's first orders, which move with its speed
-USABLE = 0.96  # of the run's band, which leaves out the slope of the low-pass filter
+MAX_FEATURES = 2048  # for all channels together, so many channels get fewer bands each
+SKIPPED = 32  # the lowest 1/32 is left out: it holds the shaft's orders, which move with its speed
+USABLE = 0.96  # the share of the run's band that is kept, to leave out the low-pass filter's slope
 
 
 class LogSpectrum(FrontEnd):
-    """Standardised windows to log amplitudes about their mean: [windows, channels x bands]."""
+    """The log amplitudes of standardised windows, minus their mean: [windows, channels x bands]."""
 
-    FLOOR = 1e-2  # of a channel's mean power
+    FLOOR = 1e-2  # added before the logarithm, as a share of the channel's mean power
 
     def __init__(self, form: Preprocessing, bands: int) -> None:
         super().__init__(form)
@@ -27,13 +27,13 @@ class LogSpectrum(FrontEnd):
 
 
 class CoarseSpectrum(FrontEnd):
-    """Each channel's log powers about their mean: [windows, channels x bands].
+    """Each channel's log powers, minus their mean: [windows, channels x bands].
 
-    The bands are wide enough that a small change of speed leaves most lines in theirs. The floor
-    is low, since the valleys between resonances tell parts apart as well as the peaks do.
+    The bands are wide enough that a small change of speed leaves most peaks in the same band. The
+    floor is low, since the valleys between resonances are as informative as the peaks.
     """
 
-    BANDS, FRAMES = 128, 4  # at most this many bands, and at least this many frames to a window
+    BANDS, FRAMES = 128, 4  # at most this many bands, and at least this many frames per window
     FLOOR = 1e-4
 
     def forward(self, batch: Inputs) -> Tensor:
@@ -48,7 +48,7 @@ class CoarseSpectrum(FrontEnd):
 
 
 class FineSpectrum(CoarseSpectrum):
-    """Narrower bands, in which a line stands higher above noise."""
+    """Narrower bands, in which a tone stands higher above the noise."""
 
     use = "in_noise"
     BANDS, FRAMES = 512, 1

@@ -34,7 +34,7 @@ NETWORKS = {
     "gin": Entry("gnns:GIN"),
     "graphsage": Entry("gnns:GraphSAGE"),
 }
-LINEAR = "linear"  # the model that they are compared with, which is no choice of --model
+LINEAR = "linear"  # the baseline that they are compared with; --model cannot choose it
 
 
 def network_class(name: str) -> type["Network"]:

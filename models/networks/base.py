@@ -1,4 +1,4 @@
-"""What the trainer, and everything after it, expects of a network."""
+"""The base class of the networks: the interface that training and prediction use."""
 
 from collections.abc import Mapping, Sequence
 from typing import ClassVar, NamedTuple
@@ -19,7 +19,7 @@ class Output(NamedTuple):
     scores: Tensor  # [windows, classes]: their softmax is each class's probability
     features: Tensor  # [windows, any]: the last hidden layer
     losses: dict[str, Tensor]  # weighted terms of the loss; empty without targets
-    opinion: Tensor | None = None  # [windows, faults]: logits from an independent head
+    opinion: Tensor | None = None  # [windows, faults]: the rhythm head's logits
     direct: Tensor | None = None  # [windows, classes]: the direct path's log-probabilities
 
 
@@ -33,20 +33,24 @@ class Network(nn.Module):
     setting's default must give the behaviour from before it existed.
     """
 
-    context = 1
-    group: ClassVar[int] = 1  # above 1, a batch's windows affect each other, and it has this many
-    replayable: ClassVar[bool] = False  # whether each training step is the same work on a GPU
+    context = 1  # the most consecutive windows that one prediction sees
+    # If the windows of a batch affect each other's scores, the batch size to evaluate with. Else 1.
+    group: ClassVar[int] = 1
+    # Whether every training step launches the same kernels, and so can be replayed as a CUDA graph.
+    replayable: ClassVar[bool] = False
     progress = 1.0  # the share of training that is done, which the trainer sets before each step
     recipes: ClassVar[dict[str, Recipe]]
-    # The layers with one row for each label of a task ({} is the task's number), or for each class.
+    # The names of the output layers, whose rows `--start-from` matches by label. A task head has a
+    # row for each label of one task, and {} stands for that task's number. A class head has a row
+    # for each class.
     task_heads: ClassVar[tuple[str, ...]] = ()
     class_heads: ClassVar[tuple[str, ...]] = ()
-    table: Tensor  # [classes, tasks]
+    table: Tensor  # [classes, tasks]: each class's label in each task
 
     def __init__(self, labels: Labels, standardize: bool) -> None:
         super().__init__()
         self.standardize = standardize
-        self.tasks = {task: len(names) for task, names in labels.names.items()}  # their outputs
+        self.tasks = {task: len(names) for task, names in labels.names.items()}  # label counts
         self.register_buffer("table", torch.tensor(labels.table), persistent=False)
         self.rhythm: Rhythm | None = None
         self.direct: DirectPath | None = None
@@ -54,7 +58,10 @@ class Network(nn.Module):
     def add_heads(
         self, form: Preprocessing, rhythm: bool, taper: bool, dropout: float, direct: Sequence[str]
     ) -> None:
-        """The default recipe's two heads. Each learns alone, and `Model` joins their answers."""
+        """Add the default recipe's rhythm head and direct path, if they are asked for.
+
+        Each is trained independently of the rest. `Model` combines their outputs with the scores.
+        """
         if rhythm:
             self.rhythm = Rhythm(form, self.tasks["fault"], taper, dropout)
         if direct:
@@ -87,7 +94,7 @@ class Network(nn.Module):
         targets: Tensor | None,
         weights: Mapping[str, float] | None = None,
     ) -> Output:
-        """For a head per task: a class's score is the sum of its tasks' logits.
+        """The output of a network with one head per task. A class scores the sum of its logits.
 
         Each task has a cross-entropy of its own, with a weight of 1 unless `weights` has another.
         """

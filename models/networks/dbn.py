@@ -15,9 +15,9 @@ from models.frontends.relations import WithRelations
 from models.networks.base import Network, Output
 from models.networks.recipe import MTAGCN_RECIPES
 
-MAX_BANDS = 512  # the bins of 1024 samples; a longer window's are averaged down to it
+MAX_BANDS = 512  # as many as a window of 1024 samples has; a longer one is averaged down to it
 WIDTHS = (256, 128, 64)
-PRETRAINING = 0.25  # of all steps, shared equally by the layers from the first to the last
+PRETRAINING = 0.25  # the share of all steps that pretrains the layers, in order and equally long
 
 
 class RBM(nn.Module):
@@ -38,7 +38,7 @@ class RBM(nn.Module):
         return -visible @ self.visible_bias - F.softplus(self.up(visible)).sum(1)
 
     def contrastive_divergence(self, visible: Tensor) -> Tensor:
-        """A loss whose gradient is CD-1's, and whose value is the mean squared rebuilding error."""
+        """A loss with the gradient of CD-1. Its value is the mean squared reconstruction error."""
         with torch.no_grad():
             rebuilt = self(visible).bernoulli() @ self.up.weight + self.visible_bias
             rebuilt = rebuilt if self.gaussian else rebuilt.sigmoid()
@@ -53,21 +53,21 @@ class OneTask(nn.Module):
         self.rbms = nn.ModuleList(RBM(*pair, gaussian=layer == 0) for layer, pair in sizes)
         self.head = fg.nn.Linear(WIDTHS[-1], outputs)
 
-    def forward(self, x: Tensor, pretrained: int | None) -> tuple[Tensor, Tensor, Tensor]:
-        """The logits, their features, and the loss of the layer that is being `pretrained`.
+    def forward(self, x: Tensor, in_pretraining: int | None) -> tuple[Tensor, Tensor, Tensor]:
+        """The logits, their features, and the loss of the layer numbered `in_pretraining`.
 
-        Until fine-tuning, labels reach only the head.
+        While any layer is being pretrained, the gradient from the labels reaches only the head.
         """
         loss = x.new_zeros(())
         for layer, rbm in enumerate(self.rbms):
-            if layer == pretrained:
+            if layer == in_pretraining:
                 loss = rbm.contrastive_divergence(x)  # type: ignore[operator]
-            x = rbm(x) if pretrained is None else rbm(x).detach()
+            x = rbm(x) if in_pretraining is None else rbm(x).detach()
         return self.head(x), x, loss
 
 
 class DBN(Network):
-    """A whole model for each task, on the spectrum with each band standardised."""
+    """A separate model for each task, on the spectrum with each band standardised."""
 
     recipes = MTAGCN_RECIPES
     task_heads = ("models.{}.head",)
@@ -87,6 +87,6 @@ class DBN(Network):
         output = self.join_tasks(logits, features, targets)
         if targets is not None:
             # Under torchrun, every parameter needs a gradient in every step.
-            idle = 0 * sum(parameter.sum() for parameter in self.parameters())
-            output.losses["pretraining"] = torch.stack(errors).sum() + idle
+            zero = 0 * sum(parameter.sum() for parameter in self.parameters())
+            output.losses["pretraining"] = torch.stack(errors).sum() + zero
         return output

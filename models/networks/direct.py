@@ -1,8 +1,9 @@
 """A direct path from a window's averaged features to the classes: logistic regression.
 
 Clean windows are best told apart by faint parts of the spectrum, which noise buries. One
-regression cannot serve both, so there is one for each level of noise, and another judges which
-level a window has. `models/training/direct.py` fits them all before the first epoch.
+regression cannot serve both cases, so this is a mixture of experts: one regression for each level
+of noise, and a gate that estimates a window's level. `models/training/direct.py` fits them all
+before the first epoch.
 """
 
 from collections.abc import Sequence
@@ -17,21 +18,25 @@ from models.frontends import front_end_class
 from models.frontends.base import Inputs
 
 
-def _fitted(*shape: int) -> nn.Parameter:
+def _frozen(*shape: int) -> nn.Parameter:
+    """A parameter that is saved with the network, but that the optimiser does not change."""
     return nn.Parameter(torch.zeros(shape), requires_grad=False)
 
 
 class DirectPath(nn.Module):
-    """Log-probabilities [windows, classes]. The windows of one path pool their evidence."""
+    """Log-probabilities [windows, classes], averaged over the windows of each path."""
 
     def __init__(self, form: Preprocessing, classes: int, front_ends: Sequence[str]) -> None:
         super().__init__()
         fronts = [front_end_class(name)(form) for name in front_ends]
         self.fronts = nn.ModuleList(fronts)
-        self.uses = np.repeat([f.use for f in fronts], [f.width for f in fronts])  # of each feature
+        widths = [front.width for front in fronts]
+        # For each feature: the name of its front end, and that front end's `use`.
+        self.names = np.repeat(front_ends, widths)
+        self.uses = np.repeat([front.use for front in fronts], widths)
         # The last column is the bias.
-        self.experts = _fitted(len(NOISE_LEVELS), classes, len(self.uses) + 1)
-        self.gate = _fitted(len(NOISE_LEVELS), len(self.uses) + 1)
+        self.experts = _frozen(len(NOISE_LEVELS), classes, len(self.uses) + 1)
+        self.gate = _frozen(len(NOISE_LEVELS), len(self.uses) + 1)
 
     def features(self, batch: Inputs) -> Tensor:
         """[windows, features + 1], ending in a column of ones."""

@@ -13,7 +13,7 @@ from models.networks.paths import PathNetwork
 
 
 class TwoLayers(PathNetwork):
-    """Twice a graph layer, BatchNorm and ReLU; then dense, ReLU, dropout; then the classes."""
+    """Two graph layers with BatchNorm and ReLU, a dense layer with dropout, and a linear head."""
 
     class_heads = ("head",)
 

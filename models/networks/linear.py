@@ -1,23 +1,22 @@
-"""The simple model that every network is compared with."""
+"""The linear baseline, which every network is compared with."""
 
 from torch import Tensor
 
 from models.data.labels import Labels
 from models.data.preprocess import Preprocessing
+from models.frontends import FRONT_ENDS
 from models.frontends.base import Inputs
 from models.networks.base import Network, Output
 from models.networks.direct import DirectPath
 
-FRONT_ENDS = ("spectrum", "fine_spectrum", "relations", "level")
-
 
 class Linear(Network):
-    """Logistic regression on the log spectrum. It is fitted in seconds, and never saved."""
+    """A direct path with no neural network beside it. It is fitted in seconds, and never saved."""
 
     def __init__(self, labels: Labels, form: Preprocessing, *, context: int = 1) -> None:
         super().__init__(labels, standardize=False)
         self.context = context
-        self.direct: DirectPath = DirectPath(form, len(labels.classes), FRONT_ENDS)
+        self.direct: DirectPath = DirectPath(form, len(labels.classes), list(FRONT_ENDS))
 
     def forward(self, batch: Inputs, targets: Tensor | None = None) -> Output:
         features = self.direct.features(batch)

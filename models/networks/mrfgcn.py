@@ -1,4 +1,4 @@
-"""MRFGCN, a baseline of the MTAGCN paper: graph convolutions of three reaches, across windows."""
+"""MRFGCN, a baseline of the MTAGCN paper: graph convolutions with three receptive fields."""
 
 from itertools import pairwise
 
@@ -60,7 +60,7 @@ class OneTask(nn.Module):
 
 
 class MRFGCN(Network):
-    """A whole model for each task. A window's scores depend on the others in its batch."""
+    """A separate model for each task. A window's scores depend on the others in its batch."""
 
     group = 32  # the paper's batch
     recipes = MTAGCN_RECIPES

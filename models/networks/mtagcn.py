@@ -11,6 +11,7 @@ from models.data.preprocess import Preprocessing
 from models.frontends.base import Inputs
 from models.frontends.relations import WithRelations
 from models.frontends.spectrogram import Spectrogram
+from models.networks.bands import TERMS, BandGraph
 from models.networks.base import Network, Output
 from models.networks.blocks import ECA, ConvBlock, NormReLU, SqueezeExcite
 from models.networks.graphs import TopKGraph
@@ -50,14 +51,15 @@ class GraphBlock(nn.Module):
 class Stem(nn.Module):
     """Maps a batch of windows to [B, steps, MIXED]: a spectrogram, then a 1x1 convolution."""
 
-    def __init__(self, form: Preprocessing, frames: int) -> None:
+    def __init__(self, form: Preprocessing, frames: int, link_bands: bool) -> None:
         super().__init__()
         spectrogram = Spectrogram(form, frames)
         self.steps, self.levels = spectrogram.steps, WithRelations(spectrogram)
-        self.mix = ConvBlock(self.levels.width, MIXED, 1)
+        self.bands = BandGraph() if link_bands else nn.Identity()
+        self.mix = ConvBlock(self.levels.width * (TERMS if link_bands else 1), MIXED, 1)
 
     def forward(self, batch: Inputs) -> Tensor:
-        return self.mix(self.levels(batch))
+        return self.mix(self.bands(self.levels(batch)))
 
 
 class Branch(nn.Module):
@@ -139,14 +141,14 @@ class MTAGCN(Network):
         self.add_heads(form, rhythm, taper, line_dropout, direct)
         self.weights = {"fault": fault_weight, "severity": severity_weight}
         self.joint_loss = joint_loss and len(labels.tasks) > 1
-        self.front = Stem(form, frames) if frames else None
+        self.front = Stem(form, frames, link_bands=nodes == "bands") if frames else None
         steps, channels = (self.front.steps, MIXED) if self.front else (form.window, form.channels)
         self.trunk = nn.ModuleList(
             nn.Sequential(
                 ConvBlock(inputs, width, kernel),
                 ConvBlock(width, width, kernel),
                 GraphBlock(-(-steps // POOL**stage), width, nodes, residual)
-                if self.has_graphs
+                if self.has_graphs and nodes != "bands"
                 else nn.Identity(),
             )
             for stage, (inputs, width, kernel) in enumerate(

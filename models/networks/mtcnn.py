@@ -1,4 +1,4 @@
-"""MTCNN, a baseline of the MTAGCN paper: strided convolutions, the last two apart for each task."""
+"""MTCNN, a baseline of the MTAGCN paper: five shared convolutions, and two for each task."""
 
 from itertools import pairwise
 
@@ -18,7 +18,7 @@ STRIDE = 2
 
 
 def _blocks(*shapes: tuple[int, int]) -> list[StridedBlock]:
-    """A block for each shape that follows the first."""
+    """One block per (channels, kernel), except the first, which gives the input's channels."""
     return [StridedBlock(before[0], *shape, STRIDE) for before, shape in pairwise(shapes)]
 
 

@@ -18,7 +18,7 @@ class PathNetwork(Network):
     """Each window is a node, whose features are its FFT magnitudes.
 
     With `bands`, they are instead the logarithm of Welch's spectrum in that many bands, which is
-    steadier, and as wide for a window of any length.
+    less noisy, and has the same width for a window of any length.
     """
 
     context = 10
@@ -33,6 +33,6 @@ class PathNetwork(Network):
         self.graph = PathGraph()
 
     def link(self, nodes: Tensor, lengths: Tensor) -> tuple[fg.Graph, Tensor]:
-        """The graph of the paths, and the number [windows] of each node's path."""
+        """The graph of the paths, and the index [windows] of the path that each node is in."""
         batch = torch.repeat_interleave(lengths, output_size=len(nodes))
         return self.graph(nodes, batch), batch

@@ -1,4 +1,4 @@
-"""How networks are trained. Those of one paper share a default recipe, and the paper's."""
+"""Training recipes. The networks of each paper share two: "default" and "paper"."""
 
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from models.data.augment import Augmentation
 from models.data.sizes import PAPER_WINDOW
+from models.frontends import FRONT_ENDS
 
 
 @dataclass(frozen=True)
@@ -18,10 +19,10 @@ class Recipe:
     epochs: int | None = None  # None: as many as `budget` allows
     budget: int = 0  # windows in a whole training, however large the data
     window: int | None = None  # samples; None: a third of a second or so, to fit the data
-    windows_per_class: int | None = None  # a fixed set to train on; None: all the data
-    overlap: float = 0.0  # of training windows, unless --stride is given
+    windows_per_class: int | None = None  # the size of a fixed training set; None: all the data
+    overlap: float = 0.0  # between consecutive training windows, unless --stride is given
     augmentation: Augmentation | None = None
-    split: str | None = None  # None: by time, where the recordings are long enough
+    split: str | None = None  # None: the hardest split that the data allows
     settings: dict[str, Any] = field(default_factory=dict)  # for the network's constructor
 
 
@@ -29,19 +30,17 @@ _HEADS = {
     "rhythm": True,
     "taper": True,
     "line_dropout": 0.25,
-    "direct": [
-        *("spectrum", "fine_spectrum", "relations", "level"),
-        *("impulsiveness", "orders", "low_lines"),
-    ],
+    "direct": list(FRONT_ENDS),
 }
 
 
 def with_additions(
     recipes: dict[str, Recipe], settings: dict[str, Any], **changes: Any
 ) -> dict[str, Recipe]:
-    """The same recipes, where the default one has the two heads, these settings and `changes`.
+    """Copy `recipes`, giving the default one a rhythm head, a direct path, and more `settings`.
 
-    The direct path needs no epochs, so the rest of the network gets by on fewer.
+    `changes` replace that recipe's other fields. They usually lower the budget: the direct path is
+    fitted beforehand and does much of the work, so the rest of the network needs fewer epochs.
     """
     default = recipes["default"]
     settings = default.settings | _HEADS | settings

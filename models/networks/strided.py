@@ -27,8 +27,10 @@ class StridedBlock(nn.Module):
 
 
 def first_block(form: Preprocessing, outputs: int, kernel: int, stride: int = 1) -> StridedBlock:
-    """The block that reads [B, window, channels]. It stretches with a window longer than the
-    paper's, so that the layers after it cost no more than they do there.
+    """The first block of a CNN, which reads [B, window, channels].
+
+    For a window longer than the paper's, its kernel and stride grow in proportion, so the later
+    layers cost no more than they do in the paper.
     """
     stretch = math.ceil(form.window / PAPER_WINDOW)
     return StridedBlock(form.channels, outputs, kernel * stretch, stride * stretch)

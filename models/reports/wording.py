@@ -147,7 +147,7 @@ def comparison(record: dict[str, Any]) -> list[str]:
         return []
     own, linear = (scores["test"]["joint"]["accuracy"] for scores in (record, record["linear"]))
     text = (
-        f"A linear baseline, logistic regression on the log spectrum, scores {percent(linear)} "
+        f"A linear baseline, logistic regression on spectral features, scores {percent(linear)} "
         "on the same windows"
     )
     if own == linear:

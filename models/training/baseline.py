@@ -1,10 +1,10 @@
-"""Training on one class: learn what it is like, so that anything else is called unknown."""
+"""Training on one class: learn its normal range, so that anything outside it is called unknown."""
 
 from pathlib import Path
 from typing import Any
 
 from models.cli import FlagError, flag
-from models.data.duration import wanted_window
+from models.data.duration import resampled_length, wanted_window
 from models.data.labels import Labels, check_faults, is_healthy_word
 from models.data.order import time_order
 from models.data.preprocess import plan_preprocessing, working_rate
@@ -100,12 +100,9 @@ def train_baseline(options: Options, data: Data) -> tuple[dict[str, Any], Path]:
 
 
 def _choose_window(recordings: list[Recording], resample: float | None) -> int:
-    """The usual window, or the longest power of two that fits each recording and leaves enough."""
+    """The usual window, halved until it fits every recording and gives WANTED_WINDOWS in all."""
     rate = working_rate(recordings, resample)
-    lengths = [
-        int(r.signal.shape[-1] * (rate / r.sample_rate if rate and r.sample_rate else 1))
-        for r in recordings
-    ]
+    lengths = [resampled_length(recording, rate) for recording in recordings]
     window = wanted_window(recordings, rate)
     while window > MIN_WINDOW and (
         window > min(lengths) or sum(length // window for length in lengths) < WANTED_WINDOWS

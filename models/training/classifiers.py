@@ -1,4 +1,4 @@
-"""Two linear classifiers, which the direct path's weights come from."""
+"""The two linear classifiers that the direct path's weights are fitted with."""
 
 import warnings
 from typing import NamedTuple
@@ -17,15 +17,19 @@ class Examples(NamedTuple):
     classes: np.ndarray  # [windows]
 
     def errors(self, weights: np.ndarray) -> int:
+        """The number of windows that `weights` [classes, features + 1] misclassify."""
         return int(((self.features @ weights.T).argmax(axis=1) != self.classes).sum())
 
 
 def regression(
     examples: Examples, columns: np.ndarray, penalty: float, selective: bool
 ) -> np.ndarray:
-    """Weights [classes, features + 1] for the features as they are, and zero outside `columns`.
+    """Logistic regression on the features that `columns` marks.
 
-    Each feature is scaled by its spread within a class, so the penalty spares the telling ones.
+    Returns weights [classes, features + 1] for the unscaled features, with the bias last and zeros
+    outside `columns`. For the fit, each feature is divided by its standard deviation within a
+    class, so the L2 `penalty` is lighter on those that separate the classes well. `selective`
+    strengthens that preference.
     """
     features, classes = examples.features[:, :-1][:, columns], examples.classes
     centres = np.stack([features[classes == c].mean(axis=0) for c in range(classes.max() + 1)])
@@ -45,16 +49,17 @@ def regression(
 
 
 def nearest_median(examples: Examples, columns: np.ndarray) -> np.ndarray:
-    """Weights like a regression's, for the distance to each class's median, in telling features.
+    """Weights, shaped like those of `regression`, that choose the class with the nearest median.
 
-    With a handful of files to a class, one odd or mislabelled file pulls a regression far off.
+    In the distance, each feature counts by how much more it varies overall than within a class.
+    With only a few files per class, one odd or mislabelled file would pull a regression far off.
     """
     features, classes = examples.features[:, :-1][:, columns], examples.classes
     mean = features.mean(axis=0)
     centres = np.stack([np.median(features[classes == c], 0) for c in range(classes.max() + 1)])
     spread = median_abs_deviation(features - centres[classes], scale="normal") + LEAST_SPREAD
-    telling = ((features.std(axis=0) + LEAST_SPREAD) / spread) ** 2
-    slopes = (centres - mean) * telling / (telling.max() * spread**2)
+    relevance = ((features.std(axis=0) + LEAST_SPREAD) / spread) ** 2
+    slopes = (centres - mean) * relevance / (relevance.max() * spread**2)
     return _weights(slopes, -(slopes * (centres + mean)).sum(axis=1) / 2, columns)
 
 

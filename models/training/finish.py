@@ -27,10 +27,10 @@ MAP_WINDOWS = 600
 def finish(
     run: Path, options: Options, data: Prepared, record: dict[str, Any], device: str, brief: bool
 ) -> dict[str, Any]:
-    model = load_classifier(run, device)  # so the figures are those of the file that is kept
+    model = load_classifier(run, device)  # reloaded, so that the figures are the saved file's
     context = model.network.context
     sample = sample_of_test(data, context, SWEEP_WINDOWS)
-    linear = fit_linear(options, data)
+    linear = fit_linear(options, data, model.network.direct)
 
     def sweep(scorer: Model) -> list[dict[str, float]]:
         return [
@@ -52,7 +52,7 @@ def finish(
         "fingerprint": data.fingerprint,
     }
     if not brief:
-        record["test"] = score_segments(model, data.split.test)[0]  # the same, with verdicts
+        record["test"] = score_segments(model, data.split.test)[0]  # adds the verdicts on files
     page = run_page(record, None if brief else map_of_test(model, data, context))
     write_atomically(run / REPORT, page.encode())
     write_json(run / METRICS, record)
@@ -65,19 +65,20 @@ def score_test(model: Model, split: Split, snr_db: float | None = None) -> dict[
     """The metrics under `test`, and if conditions were held out, each one's under `conditions`."""
     scored = model.score_segments(split.test, snr_db)
     truth = truth_of(model.labels, split.test, scored)
-    chances = model.probabilities(scored.scores)
-    result = {"test": measure(model.labels, truth, chances)}
+    probabilities = model.probabilities(scored.scores)
+    result = {"test": measure(model.labels, truth, probabilities)}
     if split.kind == "condition":
         sources = [segment.recording.source for segment in split.test]
         where = np.array([source.condition for source in sources], dtype=object)[scored.owners]
         result["conditions"] = {
-            name: measure(model.labels, truth[where == name], chances[where == name])
+            name: measure(model.labels, truth[where == name], probabilities[where == name])
             for name in labels_of(sources, "condition")
         }
     return result
 
 
 def map_of_test(model: Model, data: Prepared, context: int) -> dict[str, Any] | None:
+    """The t-SNE map of the last hidden layer, for a sample of the test windows."""
     sample = sample_of_test(data, context, MAP_WINDOWS)
     scored = model.score_segments(sample, features=True)
     return feature_map(scored.features, truth_of(model.labels, sample, scored))

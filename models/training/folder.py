@@ -28,7 +28,7 @@ def check_folder(options: Options) -> None:
 
 @contextmanager
 def claim_folder(options: Options, name: str) -> Iterator[Path]:
-    """Without --out, the folder is runs/NAME-1, -2 and so on."""
+    """Create and lock the run's folder. Without --out, it is runs/NAME-1, -2 and so on."""
     run = Path(options.out) if options.out else _new_folder(name)
     run.mkdir(parents=True, exist_ok=True)
     try:

@@ -73,8 +73,8 @@ class Options(ReadingFlags):
     """The labels that mean no fault, which need the most evidence. Default: healthy, normal, ..."""
     predict_condition: bool = False
     """Learn the working condition too, as the ChebyAT paper does."""
-    nodes: Literal["time", "channels"] = "time"
-    """MTAGCN: what the graph blocks link."""
+    nodes: Literal["time", "channels", "bands"] = "time"
+    """MTAGCN: what its graphs link: time steps, feature channels, or frequency bands."""
     attention: Literal["eca", "se"] = "eca"
     """MTAGCN: efficient channel attention, or squeeze-and-excitation."""
     fault_weight: float = 1.0
@@ -82,18 +82,19 @@ class Options(ReadingFlags):
     severity_weight: float = 1.0
     """MTAGCN: the severity task's weight in the loss."""
     symmetrize: Literal["operator", "literal"] = "operator"
-    """ChebyAT: the reading of its Eq. 8."""
+    """ChebyAT: how to interpret the symmetrisation in its Eq. 8."""
     reconstruction_weight: float = 1.0
     """ChebyAT: the reconstruction error's weight in the loss."""
 
-    # Experiments set these. They are no flags of `train`, which resumes such a run all the same.
-    conditions: Suppress[tuple[str, ...]] = ()  # the only ones to use
+    # Experiments set these. They are not flags of `train`, but `train --resume` restores them.
+    conditions: Suppress[tuple[str, ...]] = ()  # if given, only these conditions are used
     faults: Suppress[tuple[str, ...]] = ()
     paired: Suppress[bool] = False  # leave out the classes that only one condition has
     fold: Suppress[tuple[int, ...]] = ()  # the index from 0, and the number of folds
-    # False in runs of format 1, which must resume on the split that was the default then.
+    # These two are False in runs of format 1, which must resume with the default split and the
+    # simulated faults that they began with.
     hold_out_by_default: Suppress[bool] = True
-    simulate_rotor_faults: Suppress[bool] = True  # likewise: the simulator had none then
+    simulate_rotor_faults: Suppress[bool] = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "model", self.model.lower())
@@ -116,6 +117,8 @@ class Options(ReadingFlags):
             raise FlagError("--test-on needs --split condition, part or file")
         if self.predict_condition and self.split == "condition":
             raise FlagError("--predict-condition cannot learn what --split condition holds out")
+        if self.nodes == "bands" and self.recipe == "paper":
+            raise FlagError("--nodes bands needs a spectrogram, which --recipe paper does not have")
         if self.resume and self.out is None:
             raise FlagError("--resume needs --out, the run to go on with")
         check_exists(self.data, None if self.resume else self.start_from)
@@ -143,7 +146,10 @@ class Options(ReadingFlags):
             raise FlagError(f"{self.out} was started {started}; --resume cannot change that")
 
     def difference(self, stored: "Options") -> str | None:
-        """How `stored` was started otherwise. The data may have moved, so it is compared later."""
+        """The first flag in which `stored` differs, as a phrase such as "with --seed 1", or None.
+
+        Paths are ignored, since the data may have moved. Its contents are compared later.
+        """
         for name in (f.name for f in fields(Options) if f.name not in _PER_CALL + _PATHS):
             if (before := getattr(stored, name)) != getattr(self, name):
                 if before is None or before is False or before == ():
@@ -153,7 +159,7 @@ class Options(ReadingFlags):
         return None
 
 
-NEWER_DEFAULTS = ("hold_out_by_default", "simulate_rotor_faults")  # False where a run lacks them
+NEWER_DEFAULTS = ("hold_out_by_default", "simulate_rotor_faults")  # False if a run lacks them
 _PER_CALL = ("out", "resume", "device")
 _PATHS = ("data", "start_from")
 NETWORK_FLAGS = {name for entry in NETWORKS.values() for name in entry.flags}
@@ -166,7 +172,7 @@ def stored_options(run: Path) -> Options | None:
 
 
 def from_json(content: dict[str, Any], path: Path) -> Options:
-    """`path` is the file that it came from, for the error if a value has the wrong type."""
+    """Read stored options. `path` names their file in the error for a value of the wrong type."""
     stored: dict[str, Any] = dict.fromkeys(NEWER_DEFAULTS, False)
     for name, kind in get_type_hints(Options).items():
         if name in content:

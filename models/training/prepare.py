@@ -13,7 +13,8 @@ from models.data.recording import Recording
 from models.data.splits import Split, split_recordings
 from models.data.units import to_one_unit
 from models.data.windows import count_windows
-from models.errors import InputError, listing
+from models.diagnosis.reading import refuse_reordered_columns
+from models.errors import listing
 from models.networks import network_class
 from models.networks.recipe import Recipe
 from models.training.options import Options
@@ -32,7 +33,7 @@ class Prepared:
 
     @property
     def fingerprint(self) -> str:
-        """Changes with any sample, label or cut, and not with the files' places."""
+        """A hash of the samples, the labels and the split. It does not depend on file paths."""
         parts = [
             [
                 (s.recording.digest, s.start, s.stop, self.labels.of(s.recording.source))
@@ -85,16 +86,10 @@ class Prepared:
         }
 
 
-def _check_channels(recordings: list[Recording]) -> list[str]:
-    """Refuse files that hold several channels in different orders, and note other differences."""
+def _note_other_channels(recordings: list[Recording]) -> list[str]:
+    """For several channels: a note that lists the files whose names for them differ."""
     first = recordings[0]
     others = [r for r in recordings if r.channel != first.channel] if first.signal.ndim > 1 else []
-    for other in others:
-        if sorted(other.channel.split(",")) == sorted(first.channel.split(",")):
-            raise InputError(
-                f"{other.name}: its channels are {other.channel}, and those of {first.name} are "
-                f"{first.channel}; give --channel their names"
-            )
     names = [f"{r.name} ({r.channel})" for r in others]
     return (
         [f"other channels than {first.channel} were read from {listing(names, 3)}"] if names else []
@@ -104,7 +99,8 @@ def _check_channels(recordings: list[Recording]) -> list[str]:
 def prepare(options: Options, recipe: Recipe, data: Data | None = None) -> Prepared:
     """`data` is what `read_data` gave, if it has been read already."""
     layout, recordings, notes = (data or read_data(options)).for_run(options)
-    notes += to_one_unit(recordings) + _check_channels(recordings)
+    refuse_reordered_columns(recordings, options.channel)
+    notes += to_one_unit(recordings) + _note_other_channels(recordings)
     window = options.window or recipe.window
     rate = working_rate(recordings, options.resample)
     if window is None:

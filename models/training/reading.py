@@ -17,7 +17,7 @@ from models.training.options import Options
 @dataclass
 class Data:
     catalog: Catalog
-    recordings: list[Recording]  # those selected, as read
+    recordings: list[Recording]  # the selected ones, before any preprocessing
 
     @property
     def sources(self) -> list[Source]:
@@ -25,7 +25,7 @@ class Data:
 
     @property
     def fingerprint(self) -> str:
-        """Changes with any sample, rate or label, and not with the files' places."""
+        """A hash of the samples, rates and labels. It does not depend on file paths."""
         rows = [
             (r.digest, r.sample_rate, r.rpm, s.fault, s.severity, s.condition, s.part)
             for r, s in zip(self.recordings, self.sources, strict=True)
@@ -33,7 +33,7 @@ class Data:
         return hashlib.sha256(json.dumps(rows).encode()).hexdigest()
 
     def for_run(self, options: Options) -> tuple[str, list[Recording], list[str]]:
-        """The layout, the recordings that a run uses, and notes. It may replace their signals."""
+        """The layout, copies of the recordings that a run uses, and notes for its report."""
         catalog = self.catalog
         sources, notes = select(catalog.sources, options.conditions, options.faults, options.paired)
         kept = set(sources)
@@ -42,7 +42,7 @@ class Data:
 
 
 def read_data(options: Options) -> Data:
-    """Files of other conditions and faults than those selected are not opened."""
+    """Load the recordings of the selected conditions and faults. Other files are not opened."""
 
     def selected(catalog: Catalog) -> list[Source]:
         return select(catalog.sources, options.conditions, options.faults, paired=False)[0]

@@ -1,7 +1,8 @@
 """One training run, from the flags to the report.
 
-Files are replaced whole, in an order that leaves a run resumable between any two writes: the
-options; after each epoch the best model, then the state; at the end the report, then the metrics.
+Each file is replaced atomically, and in an order that lets a run be resumed after a crash at any
+point. The options come first. After each epoch come the best model and then the training state. At
+the end come the report and then the metrics.
 """
 
 import signal
@@ -60,8 +61,8 @@ def train(
             if team.leads and not brief:
                 terminal.show_result(finished, Path(options.out or ""))
             return finished if team.leads else None
-        begun = team.from_leader(_begun(options) if team.leads else None)
-        start = None if begun else open_start(options)
+        unfinished = team.from_leader(_unfinished(options) if team.leads else None)
+        start = None if unfinished else open_start(options)
         options = start.options(options) if start else options
         recipe = network_class(options.model).recipes[options.recipe]
         if data is None:
@@ -69,18 +70,18 @@ def train(
                 return _baseline(options, read) if team.leads else None
             options = start.sizes(options, read.recordings) if start else options
             data = prepare(
-                replace(options, window=begun.window) if begun else options, recipe, read
+                replace(options, window=unfinished.window) if unfinished else options, recipe, read
             )
-            del read  # the signals as read would double the memory of resampled data
+            del read  # keeping the original signals beside resampled ones would double the memory
         if data.fingerprint != team.from_leader(data.fingerprint):
             raise InputError(f"{options.data}: differs from the data that rank 0 read")
-        stop = held.enter_context(_polite_stop())
+        stop = held.enter_context(_stop_on_signal())
         run = held.enter_context(claim_folder(options, options.model)) if team.leads else None
-        if begun:
+        if unfinished:
             model, notes, epochs = (
-                _new_model(options, data, begun.settings),
-                begun.notes,
-                begun.epochs,
+                _new_model(options, data, unfinished.settings),
+                unfinished.notes,
+                unfinished.epochs,
             )
         else:
             model, notes = _first_model(options, data, recipe, start, team)
@@ -116,8 +117,8 @@ def train(
         return record
 
 
-class _Begun(NamedTuple):
-    """What an unfinished run chose for itself, which it keeps even if the defaults have changed."""
+class _Unfinished(NamedTuple):
+    """The choices that an unfinished run made. It keeps them even if the defaults have changed."""
 
     settings: dict[str, Any]
     window: int
@@ -125,12 +126,12 @@ class _Begun(NamedTuple):
     notes: list[str]
 
 
-def _begun(options: Options) -> _Begun | None:
+def _unfinished(options: Options) -> _Unfinished | None:
     if not (options.resume and options.out and Path(options.out, STATE).is_file()):
         return None
     model, header = load_classifier(options.out, "cpu"), read_tensors(Path(options.out, STATE))[0]
     epochs = header.get("epochs", options.epochs)
-    return _Begun(model.settings, model.preprocessing.window, epochs, header.get("notes", []))
+    return _Unfinished(model.settings, model.preprocessing.window, epochs, header.get("notes", []))
 
 
 def _baseline(options: Options, data: Data) -> dict[str, Any]:
@@ -142,9 +143,10 @@ def _baseline(options: Options, data: Data) -> dict[str, Any]:
 
 
 def _finished(options: Options, data: Prepared | None) -> dict[str, Any] | None:
-    """The record of the run to resume, if it is complete, whole, and was made from this data.
+    """The record of the run to resume, if it has already finished.
 
-    A caller that has prepared the `data` compares that itself.
+    Raises `InputError` if the run is damaged, or was trained on other data. A caller that passes
+    prepared `data` must compare the fingerprints itself.
     """
     if not (options.resume and options.out and Path(options.out, METRICS).is_file()):
         return None
@@ -175,7 +177,7 @@ def _finished(options: Options, data: Prepared | None) -> dict[str, Any] | None:
 def _first_model(
     options: Options, data: Prepared, recipe: Recipe, start: Start | None, team: Team
 ) -> tuple[Model, list[str]]:
-    """The model before the first epoch, and notes on it."""
+    """The model before the first epoch, with its direct path fitted, and notes for the report."""
     own = recipe.settings | options.settings
     model = _new_model(options, data, start.settings(own, options) if start else own)
     notes = start.copy_weights(model) if start else []
@@ -204,7 +206,7 @@ def _new_model(options: Options, data: Prepared, settings: dict[str, Any]) -> Mo
 
 
 def _restore(trainer: Trainer, run: Path | None, team: Team) -> list[dict[str, Any]]:
-    """Load the state after the last whole epoch, if there is one, and return the history."""
+    """Load the state after the last finished epoch, if there is one, and return the history."""
     saved = team.from_leader(read_tensors(run / STATE) if run and (run / STATE).exists() else None)
     if saved is None:
         return []
@@ -225,7 +227,7 @@ def _run_epochs(
     run: Path | None,
     stop: threading.Event,
 ) -> None:
-    """Train until done or stopped, adding to `history`. Only the leader has a `run`."""
+    """Train until done or stopped, adding to `history`. `run` is None except in the leader."""
     steps = trainer.steps
     with terminal.progress(len(history) * steps, trainer.epochs * steps, bool(run)) as advance:
 
@@ -250,7 +252,7 @@ def _run_epochs(
 
 
 @contextmanager
-def _polite_stop() -> Iterator[threading.Event]:
+def _stop_on_signal() -> Iterator[threading.Event]:
     """Turn the first Ctrl-C or SIGTERM into a request to stop. A second one acts as usual."""
     stop = threading.Event()
     in_main = threading.current_thread() is threading.main_thread()

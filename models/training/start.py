@@ -19,7 +19,7 @@ from models.diagnosis.model import Model
 from models.errors import listing
 from models.training.options import Options
 
-Rows = tuple[list[int], list[int]]  # the same labels' places in the new run and in the earlier one
+Rows = tuple[list[int], list[int]]  # the shared labels' indices in the new and in the earlier run
 
 
 @dataclass
@@ -28,21 +28,23 @@ class Start:
     earlier: Model
 
     def options(self, given: Options) -> Options:
-        """The flags, with the earlier run's network and channels unless they ask for another."""
-        if given.model not in (Options.model, self.earlier.name):
-            raise FlagError(f"{self.run} holds {self.earlier.name}, not --model {given.model}")
+        """The flags, with the earlier run's channels unless they ask for others."""
+        if given.model != self.earlier.name:
+            name = self.earlier.name
+            raise FlagError(f"{self.run} holds {name}, not {given.model}; give --model {name}")
         if given.out and Path(given.out).resolve().is_relative_to(self.run.resolve()):
             raise FlagError(f"--out {given.out} lies in {self.run}, which must stay as it is")
         if given.recipe == "paper" and self.earlier.settings["standardize"]:
             raise FlagError(f"{self.run} holds the default recipe's network, not the paper's")
+        # One channel is not inherited, since the new data may come from another sensor.
         several = given.data and self.earlier.preprocessing.channels > 1
         channel = given.channel or (self.earlier.channel if several else None)
-        chosen = replace(given, model=self.earlier.name, channel=channel)
+        chosen = replace(given, channel=channel)
         chosen.check()
         return chosen
 
     def sizes(self, given: Options, recordings: list[Recording]) -> Options:
-        """Weights mean the same only at the same rate and window, so those are kept if possible."""
+        """Keep the earlier sample rate and window if the data allows, as the weights need them."""
         form, rate = self.earlier.preprocessing, working_rate(recordings, given.resample)
         if rate and form.sample_rate and not given.resample and rate > form.sample_rate:
             given = replace(given, resample=form.sample_rate)
@@ -51,7 +53,7 @@ class Start:
         return replace(given, window=window)
 
     def settings(self, recipe: dict[str, Any], given: Options) -> dict[str, Any]:
-        """The earlier network's, except for the flags given and the recipe's direct path."""
+        """The earlier network's settings, with the given flags and today's direct path."""
         flags = {k: v for k, v in given.settings.items() if v != getattr(Options, k)}
         direct = {"direct": recipe.get("direct", ())} if "direct" in self.earlier.settings else {}
         return self.earlier.settings | direct | flags
@@ -90,7 +92,7 @@ class Start:
         """The earlier direct path in the new run's classes, if both read the same features."""
         own, theirs = model.network.direct, self.earlier.network.direct
         a, b = model.preprocessing, self.earlier.preprocessing
-        if own is None or theirs is None or own.uses.tolist() != theirs.uses.tolist():
+        if own is None or theirs is None or not np.array_equal(own.names, theirs.names):
             return None
         if a.window != b.window or needs_resampling(a.sample_rate or 1, b.sample_rate or 1):
             return None

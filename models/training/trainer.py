@@ -24,7 +24,7 @@ from models.training.team import Team
 
 MIN_STEPS = 16  # per epoch, so that BatchNorm's running statistics settle on little data too
 MIN_EPOCHS, MAX_EPOCHS = 3, 100
-WARM_UP = 0.05  # of all steps
+WARM_UP = 0.05  # the share of all steps in which the learning rate rises
 
 
 class Trainer:
@@ -59,7 +59,10 @@ class Trainer:
         return labels.encode([labels.of(segment.recording.source) for segment in segments])
 
     def train_epoch(self, epoch: int, go_on: Callable[[], bool]) -> dict[str, float] | None:
-        """The mean of each loss, or None if `go_on`, asked after every step, said no."""
+        """Train one epoch, and return the mean of each loss.
+
+        `go_on` is called after every step. If it returns False, the result is None.
+        """
         rng = np.random.default_rng([self.seed, epoch, self.team.rank])
         torch.manual_seed(int(rng.integers(2**62)))
         self.network.train()
@@ -132,9 +135,9 @@ def _optimizer(network: torch.nn.Module, recipe: Recipe) -> torch.optim.Optimize
 
 
 def best_epoch(history: list[dict[str, Any]]) -> dict[str, Any]:
-    """The highest macro recall on validation data, and among equals the latest.
+    """The epoch with the highest macro recall on validation data. In a tie, the latest wins.
 
-    Clean validation data is soon flawless, while training goes on teaching the network to stand
-    noise and change. Its loss would not show that either.
+    Accuracy on clean validation data soon reaches 100%, but later epochs still make the network
+    more robust to noise and to other conditions. The validation loss would not show that either.
     """
     return max(reversed(history), key=lambda row: row["validation"]["recall"])

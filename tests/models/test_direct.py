@@ -26,8 +26,7 @@ RECIPE = MTAGCN.recipes["default"]
 
 def fitted(recordings, monkeypatch, **flags):
     """The default direct path alone, and its split."""
-    monkeypatch.setattr("models.networks.linear.FRONT_ENDS", RECIPE.settings["direct"])
-    monkeypatch.setattr("models.training.direct.MOST", 256)
+    monkeypatch.setattr("models.training.examples.MOST", 256)
     read = Data(Catalog("folders", [r.source for r in recordings], []), recordings)
     data = prepare(Options(**flags), RECIPE, read)
     return fit_linear(Options(), data), data.split
@@ -112,7 +111,7 @@ def test_short_files_whose_classes_differ_only_in_phase(tmp_path, capsys):
         assert message in "".join(capsys.readouterr())
     swapped.rename(data / "unbalance" / "swapped.csv")
     assert command("train", "--data", data, "--out", tmp_path / "mixed", *flags) == 1
-    assert "its channels are y,x,z" in capsys.readouterr().err
+    assert "give the channels by name" in capsys.readouterr().err
 
 
 def test_validation_silences_a_network_that_misleads():
