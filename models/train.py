@@ -16,8 +16,9 @@ def main(argv: list[str] | None = None) -> int:
     else:
         if options.resume and options.out and is_first_process:
             cli.say("note", f"{options.out} holds no run yet, so this starts from the beginning")
-        if options.start_from and (earlier := stored_options(Path(options.start_from))):
-            options = cli.parse(Options, "train", argv, default=Options(model=earlier.model))
+        if options.start_from:
+            default = Options(model=_network_of(options.start_from))
+            options = cli.parse(Options, "train", argv, default=default)
     options.check()
     if is_first_process:
         check_folder(options)
@@ -26,6 +27,15 @@ def main(argv: list[str] | None = None) -> int:
 
     record = train(options)
     return cli.INTERRUPTED if record and not record["complete"] else 0
+
+
+def _network_of(run: str) -> str:
+    """The name of an earlier run's network, which is the default --model when starting from it."""
+    cli.check_exists(run)
+
+    from models.diagnosis.checkpoint import load_classifier
+
+    return load_classifier(run, "cpu").name
 
 
 if __name__ == "__main__":

@@ -5,6 +5,9 @@ on spectral features. The second opinion scores the fault alone, from the rhythm
 Throughout, `allowed` [windows, classes] marks the correct classes of each window.
 """
 
+from collections.abc import Callable
+from itertools import product
+
 import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, logsumexp
@@ -28,11 +31,6 @@ def join_direct(scores: np.ndarray, direct: np.ndarray, weight: float) -> np.nda
     return direct + weight * log_softmax(scores.astype(float), axis=1)
 
 
-def fit_network_weight(scores: np.ndarray, direct: np.ndarray, allowed: np.ndarray) -> float:
-    """The most accurate of NETWORK_WEIGHTS. In a tie, the earlier one wins."""
-    return max(NETWORK_WEIGHTS, key=lambda w: _count_right(join_direct(scores, direct, w), allowed))
-
-
 def join_opinions(
     scores: np.ndarray, opinion: np.ndarray, faults: np.ndarray, guess_rate: float
 ) -> np.ndarray:
@@ -49,13 +47,16 @@ def join_opinions(
     return logs + (bounded - own + opinion)[:, faults]
 
 
-def fit_guess_rate(
-    scores: np.ndarray, opinion: np.ndarray, faults: np.ndarray, allowed: np.ndarray
-) -> float:
-    """The most accurate of GUESS_RATES. In a tie, the largest wins."""
-    return max(
-        GUESS_RATES, key=lambda d: _count_right(join_opinions(scores, opinion, faults, d), allowed)
-    )
+def fit_weights(
+    join: Callable[[float, float], np.ndarray], allowed: np.ndarray
+) -> tuple[float, float]:
+    """The network weight and guess rate for which `join` gives the most accurate scores.
+
+    They are chosen together, since a low network weight also lets the second opinion count for
+    more. In a tie, the earlier of NETWORK_WEIGHTS wins, and then the earlier of GUESS_RATES.
+    """
+    pairs = product(NETWORK_WEIGHTS, GUESS_RATES)
+    return max(pairs, key=lambda pair: _count_right(join(*pair), allowed))
 
 
 def log_loss(scores: np.ndarray, allowed: np.ndarray, error_rate: float = 0.0) -> float:

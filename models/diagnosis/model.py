@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,9 +17,8 @@ from models.data.segment import Segment, speeds
 from models.data.windows import Batch, in_order, shuffled
 from models.diagnosis.calibration import (
     OPINION_WEIGHT,
-    fit_guess_rate,
-    fit_network_weight,
     fit_temperature,
+    fit_weights,
     join_direct,
     join_opinions,
     log_loss,
@@ -93,7 +93,7 @@ class Model:
         With `snr_db`, white noise is added first, with a fixed seed. `rpm` holds each signal's
         shaft speed, or None where it is not known.
         """
-        return self._with_opinion(self._with_direct(self._run(signals, snr_db, features, rpm)))
+        return self._merged(self._run(signals, snr_db, features, rpm))
 
     def score_segments(
         self, segments: Sequence[Segment], snr_db: float | None = None, features: bool = False
@@ -111,30 +111,27 @@ class Model:
         # A held-out file may have a combination of labels that training never saw.
         is_known_class = allowed.any(axis=1)
         allowed = allowed[is_known_class]
-        if scored.direct.size:
-            outputs = scored.scores[is_known_class], scored.direct[is_known_class]
-            self.network_weight = fit_network_weight(*outputs, allowed)
-        scored = self._with_direct(scored)
-        if scored.opinion.size:
-            opinion = self.opinion_weight * scored.opinion
-            outputs = scored.scores[is_known_class], opinion[is_known_class]
-            self.guess_rate = fit_guess_rate(*outputs, self.labels.table[:, 0], allowed)
-        scored = self._with_opinion(scored)
+        if scored.direct.size or scored.opinion.size:
+            known = Scored(*(output[is_known_class] for output in scored))
+            self.network_weight, self.guess_rate = fit_weights(partial(self._join, known), allowed)
+        scored = self._merged(scored)
         self.temperature = fit_temperature(scored.scores[is_known_class], allowed)
         return scored, log_loss(scored.scores[is_known_class], allowed)
 
-    def _with_direct(self, scored: Scored) -> Scored:
-        if not scored.direct.size:
-            return scored
-        scores = join_direct(scored.scores, scored.direct, self.network_weight)
-        return scored._replace(scores=scores, direct=scored.direct[:, :0])
+    def _join(self, scored: Scored, network_weight: float, guess_rate: float) -> np.ndarray:
+        """Class scores from all of the network's outputs."""
+        scores = scored.scores
+        if scored.direct.size:
+            scores = join_direct(scores, scored.direct, network_weight)
+        if scored.opinion.size:
+            opinion = self.opinion_weight * scored.opinion
+            scores = join_opinions(scores, opinion, self.labels.table[:, 0], guess_rate)
+        return scores
 
-    def _with_opinion(self, scored: Scored) -> Scored:
-        if not scored.opinion.size:
-            return scored
-        faults, opinion = self.labels.table[:, 0], self.opinion_weight * scored.opinion
-        scores = join_opinions(scored.scores, opinion, faults, self.guess_rate)
-        return scored._replace(scores=scores, opinion=scored.opinion[:, :0])
+    def _merged(self, scored: Scored) -> Scored:
+        scores = self._join(scored, self.network_weight, self.guess_rate)
+        nothing = scores[:, :0]
+        return scored._replace(scores=scores, opinion=nothing, direct=nothing)
 
     def _run(
         self,

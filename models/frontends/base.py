@@ -6,6 +6,7 @@ from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from models.data.preprocess import Preprocessing
@@ -26,8 +27,7 @@ class Inputs(NamedTuple):
         All channels of a window share one factor, so they keep their relative levels.
         """
         centred = self.windows - self.windows.mean(2, keepdim=True)
-        mean_square = centred.square().mean((1, 2), keepdim=True)
-        return self._replace(windows=centred * mean_square.clamp_min(1e-30).rsqrt())
+        return self._replace(windows=F.layer_norm(centred, centred.shape[1:], eps=1e-30))
 
     def path_means(self, values: Tensor) -> Tensor:
         """Replace each window's row of [windows, any] with the mean over its path."""
@@ -54,7 +54,7 @@ class FrontEnd(nn.Module):
     direct path reads the features:
 
     - "always";
-    - "in_noise": only for noisy windows, since the features are too sensitive to a change of speed;
+    - "in_noise": only in heavy noise, since the features are too sensitive to a change of speed;
     - "if_needed": only if validation data cannot be classified without them.
     """
 

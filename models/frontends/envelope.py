@@ -27,7 +27,7 @@ def _whitened(spectra: Tensor) -> Tensor:
     """Divide complex spectra [B, channels, bins] by their smoothed magnitude."""
     level = F.avg_pool1d(power(spectra), WHITENING_BINS, ceil_mode=True)
     # The floor keeps an empty band, such as one above the low-pass filter, from being amplified.
-    level = level + 1e-3 * level.mean(2, keepdim=True) + 1e-30
+    level = level.add(level.mean(2, keepdim=True), alpha=1e-3) + 1e-30
     return spectra * F.interpolate(level, spectra.shape[2], mode="linear").rsqrt()
 
 
@@ -60,7 +60,7 @@ class EnvelopeSpectrum(FrontEnd):
         steady = self.taper[: 2 * size : 2]
         depth = envelope * (steady.mean() / envelope.mean(2, keepdim=True)) - steady
         lines = power(torch.fft.rfft(depth, 2 * size)[..., :LINES]).mean(1) / size
-        return F.pad(lines, (0, LINES - lines.shape[1]))
+        return F.pad(lines, (0, missing)) if (missing := LINES - lines.shape[1]) else lines
 
     def forward(self, batch: Inputs) -> Tensor:
         points = batch.path_means(self.lines(batch.windows) @ self.axis.T)

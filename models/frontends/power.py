@@ -11,13 +11,15 @@ TINY = 1e-30
 
 def power(z: Tensor) -> Tensor:
     """|z|², without the square root that makes `abs` slow."""
-    return z.real.square() + z.imag.square()
+    return torch.addcmul(z.real.square(), z.imag, z.imag)
 
 
 def frame_spectra(frames: Tensor) -> Tensor:
     """The complex spectra [..., size // 2] of Hann-tapered frames [..., size], without 0 Hz."""
-    taper = torch.hann_window(frames.shape[-1], dtype=frames.dtype, device=frames.device)
-    return torch.fft.rfft(frames * (taper / taper.norm()))[..., 1:]
+    size = frames.shape[-1]
+    taper = torch.hann_window(size, dtype=frames.dtype, device=frames.device)
+    norm = math.sqrt(3 * size / 8)  # of the taper
+    return torch.fft.rfft(frames * (taper / norm))[..., 1:]
 
 
 def frame_power(frames: Tensor) -> Tensor:
@@ -27,6 +29,8 @@ def frame_power(frames: Tensor) -> Tensor:
 
 def relative_power(windows: Tensor) -> Tensor:
     """[B, channels, 1]: each channel's mean square as a multiple of the mean over the channels."""
+    if windows.shape[1] == 1:
+        return windows.new_ones(len(windows), 1, 1)
     own = windows.square().mean(2, keepdim=True) + TINY
     return own / own.mean(1, keepdim=True)
 

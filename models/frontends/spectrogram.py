@@ -1,7 +1,6 @@
 """A long window as a short sequence of spectra, which the default recipe gives MTAGCN's trunk."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from models.data.preprocess import Preprocessing
@@ -34,17 +33,17 @@ class Spectrogram(FrontEnd):
     def forward(self, batch: Inputs) -> Tensor:
         windows = batch.windows
         count, _, samples = windows.shape
-        wrapped = F.pad(windows, (0, self.size), "circular")
+        wrapped = torch.cat([windows, windows[..., : self.size]], 2)
         if self.training:
             pace = windows.new_empty(count, 1).uniform_(-STRETCH, STRETCH).exp()
-            starts = torch.arange(self.steps, device=windows.device) * self.hop * pace
+            starts = torch.arange(0, self.steps * self.hop, self.hop, device=windows.device) * pace
             rows = torch.arange(count, device=windows.device).unsqueeze(1)
             frames = wrapped.unfold(2, self.size, 1)[rows, :, starts.long() % samples]
         else:
             frames = wrapped.unfold(2, self.size, self.hop)[:, :, : self.steps].transpose(1, 2)
-        floor = FLOOR * relative_power(windows).unsqueeze(1)
-        levels = (frame_power(frames) + floor).log().flatten(2)
+        mean_power = relative_power(windows).unsqueeze(1)
+        levels = frame_power(frames).add(mean_power, alpha=FLOOR).log().flatten(2)
         if not self.training:
             return levels
         flattened = windows.new_empty(count, 1, 1).bernoulli_(FLATTENED)
-        return levels - flattened * levels.mean(1, keepdim=True)
+        return torch.addcmul(levels, flattened, levels.mean(1, keepdim=True), value=-1)

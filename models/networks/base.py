@@ -46,12 +46,15 @@ class Network(nn.Module):
     task_heads: ClassVar[tuple[str, ...]] = ()
     class_heads: ClassVar[tuple[str, ...]] = ()
     table: Tensor  # [classes, tasks]: each class's label in each task
+    membership: Tensor  # [the labels of all tasks, classes]: 1 where a class has that label
 
     def __init__(self, labels: Labels, standardize: bool) -> None:
         super().__init__()
         self.standardize = standardize
         self.tasks = {task: len(names) for task, names in labels.names.items()}  # label counts
         self.register_buffer("table", torch.tensor(labels.table), persistent=False)
+        one_hot = [F.one_hot(self.table[:, i], n) for i, n in enumerate(self.tasks.values())]
+        self.register_buffer("membership", torch.cat(one_hot, 1).T.float(), persistent=False)
         self.rhythm: Rhythm | None = None
         self.direct: DirectPath | None = None
 
@@ -82,10 +85,11 @@ class Network(nn.Module):
             output = output._replace(direct=self.direct(batch, self.direct.features(batch)))
         return output
 
-    def class_loss(self, scores: Tensor, targets: Tensor) -> Tensor:
+    def class_loss(self, scores: Tensor, targets: Tensor, weight: float = 1.0) -> Tensor:
         """Cross-entropy over classes, where any class that fits a partial label is right."""
-        allowed = ((targets[:, None] == self.table) | (targets[:, None] < 0)).all(2)
-        return (scores.logsumexp(1) - scores.masked_fill(~allowed, -torch.inf).logsumexp(1)).mean()
+        wrong = ((targets[:, None] != self.table) & (targets[:, None] >= 0)).any(2)
+        log_right = scores.log_softmax(1).masked_fill(wrong, -torch.inf).logsumexp(1)
+        return log_right.sum() * (-weight / len(scores))
 
     def join_tasks(
         self,
@@ -98,11 +102,11 @@ class Network(nn.Module):
 
         Each task has a cross-entropy of its own, with a weight of 1 unless `weights` has another.
         """
-        scores = torch.stack([z[:, self.table[:, i]] for i, z in enumerate(logits)]).sum(0)
+        scores = torch.cat(list(logits), 1) @ self.membership
         losses = {}
         if targets is not None:
             for task, z, y in zip(self.tasks, logits, targets.T, strict=True):
                 # Summed, since a mean over no labelled window would be NaN.
                 loss = F.cross_entropy(z, y, ignore_index=-1, reduction="sum")
-                losses[task] = (weights or {}).get(task, 1.0) * loss / len(y)
+                losses[task] = loss * ((weights or {}).get(task, 1.0) / len(y))
         return Output(scores, torch.cat(list(features), 1), losses)

@@ -180,7 +180,7 @@ class MTAGCN(Network):
         output = self.join_tasks(logits, features, targets, self.weights)
         if self.joint_loss and targets is not None:
             weight = min(self.weights.values())
-            output.losses["joint"] = weight * self.class_loss(output.scores, targets)
+            output.losses["joint"] = self.class_loss(output.scores, targets, weight)
         return output
 
 

@@ -38,15 +38,17 @@ class Rhythm(nn.Module):
 
     def forward(self, batch: Inputs) -> Tensor:
         level = self.envelope(batch)
-        if self.training and self.dropout:
-            lines = level.unflatten(1, (-1, LINE_WIDTH))
-            level = (
-                lines * lines.new_empty(*lines.shape[:2], 1).bernoulli_(1 - self.dropout)
-            ).flatten(1)
         if self.training:
-            count, points = level.shape
-            shifted = F.pad(level, (MAX_SHIFT, MAX_SHIFT)).unfold(1, points, 1)
-            shift = torch.randint(2 * MAX_SHIFT + 1, (count, 1, 1), device=level.device)
-            level = shifted.gather(1, shift.expand(-1, 1, points)).squeeze(1)
+            level = self._augmented(level)
         patches = F.pad(level, (TAPS // 4, TAPS // 4)).unfold(1, TAPS, 1)
-        return self.head(self.norm(self.filters(patches).amax(1)))
+        return self.head(self.norm(self.filters(patches).max(1).values))
+
+    def _augmented(self, level: Tensor) -> Tensor:
+        count, points = level.shape
+        if self.dropout:
+            lines = level.unflatten(1, (-1, LINE_WIDTH))
+            kept = lines.new_empty(*lines.shape[:2], 1).bernoulli_(1 - self.dropout)
+            level = (lines * kept).flatten(1)
+        every_shift = F.pad(level, (MAX_SHIFT, MAX_SHIFT)).unfold(1, points, 1)
+        shift = torch.randint(2 * MAX_SHIFT + 1, (count, 1, 1), device=level.device)
+        return every_shift.gather(1, shift.expand(-1, 1, points)).squeeze(1)

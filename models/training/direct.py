@@ -16,6 +16,7 @@ from models.training.prepare import Prepared
 # the strength of the L2 penalty.
 MULTIPLES = (1, 1, 8)
 PENALTIES = (2e-3, 2e-3, 5e-3)
+HEAVY_NOISE = len(NOISE_LEVELS) - 1
 POOR_ERROR_RATE = 0.1
 
 
@@ -24,7 +25,7 @@ class Method(NamedTuple):
 
     equaliser_db: tuple[float, ...]  # the strength of the random equaliser at each noise level
     selective: bool  # whether to favour the few features that separate the classes best
-    uses: tuple[str, ...]  # clean windows are classified by the front ends whose `use` is listed
+    uses: tuple[str, ...]  # it reads the front ends whose `use` is listed
     nearest: bool = False  # whether clean windows go to the nearest class median, not a regression
 
 
@@ -58,11 +59,17 @@ def fit_direct(
 
     @cache
     def fit(method: Method, level: int = 0) -> np.ndarray:
-        columns = np.isin(path.uses, method.uses + (("in_noise",) if level else ()))
+        columns = np.isin(path.uses, method.uses)
         examples = draw(method.equaliser_db[level], level)
         if method.nearest and level == 0:
             return nearest_median(examples, columns)
-        return regression(examples, columns, PENALTIES[level], method.selective)
+        weights = regression(examples, columns, PENALTIES[level], method.selective)
+        if level < HEAVY_NOISE:
+            return weights
+        # Narrow peaks survive heavy noise, but move with the speed. The mean of a fit with them and
+        # one without is as accurate as the first, and loses far less at another speed.
+        columns |= path.uses == "in_noise"
+        return (weights + regression(examples, columns, PENALTIES[level], method.selective)) / 2
 
     # SELECTIVE needs fewer errors than ROBUST. But if ROBUST does poorly, a lead of one window may
     # be chance, and SELECTIVE is taken even then.

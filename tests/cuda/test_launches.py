@@ -119,4 +119,4 @@ def test_an_mtagcn_step(recipe, window):
         optimizer.step()
 
     counted(step)  # the first step also creates the optimiser's state
-    assert_within(step, 500 if recipe == "paper" else 530, 3, 0)
+    assert_within(step, 500, 3, 0)

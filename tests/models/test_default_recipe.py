@@ -9,10 +9,16 @@ from scipy.special import softmax
 from models.data.duration import check_window, choose_window
 from models.data.preprocess import Preprocessing
 from models.data.splits import split_recordings
-from models.diagnosis.calibration import GUESS_RATES, fit_guess_rate, join_opinions
+from models.diagnosis.calibration import (
+    GUESS_RATES,
+    NETWORK_WEIGHTS,
+    fit_weights,
+    join_direct,
+    join_opinions,
+)
 from models.errors import InputError
 from models.frontends.envelope import EnvelopeSpectrum
-from models.frontends.spectrogram import STRETCH, Spectrogram
+from models.frontends.spectrogram import Spectrogram
 from models.networks.rhythm import Rhythm
 from tests.models.samples import inputs, recording
 
@@ -38,7 +44,7 @@ def at(rate, samples, fault="a", rpm=None):
         (None, None, 4096),
     ],
 )
-def test_the_window_is_a_time(rate, rpm, window):
+def test_the_window_lasts_about_a_third_of_a_second(rate, rpm, window):
     assert choose_window([at(rate, 200_000, rpm=rpm)], rate) == (window, [])
 
 
@@ -116,7 +122,7 @@ def impacts(period, angle, seed=0):
 
 
 @pytest.mark.parametrize("angle", [0.5, 1.5, 2.5])
-def test_the_envelope_shows_the_impacts_whatever_they_ring(angle):
+def test_the_envelope_shows_the_impacts_at_any_resonance(angle):
     lines = envelope_lines(impacts(64, angle))[0]
     assert lines[:200].argmax() == 2 * 4096 // 64
     torch.testing.assert_close(
@@ -140,9 +146,9 @@ def test_training_changes_the_pace_of_impacts_and_not_their_pitch(monkeypatch):
     windows = impacts(256, 1.0).expand(40, -1)
     frames = front(inputs(windows / windows.std())).exp()
     assert frames.mean(1).argmax(1).unique().numel() == 1
-    beats = torch.fft.rfft(frames.sum(2)).abs()[:, 1:22].argmax(1) + 1
-    assert beats.min() < 15 and beats.max() > 17
-    assert ((beats / 16).log().abs() < STRETCH + 0.05).all()
+    loud = frames.sum(2) > frames.sum(2).mean(1, keepdim=True)
+    beats = (loud & ~loud.roll(1, 1)).sum(1)  # 16 at the recorded pace
+    assert 7 <= beats.min() < 10 and 26 < beats.max() <= 33
     steady = front.eval()(inputs(windows))
     assert torch.equal(steady[0], steady[1])
 
@@ -156,7 +162,7 @@ def test_some_training_windows_lose_their_mean_spectrum():
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_an_opinion_moves_the_fault_and_never_the_severity(seed):
+def test_an_opinion_changes_the_fault_and_never_the_severity(seed):
     rng = np.random.default_rng(seed)
     scores, opinion = 30 * rng.standard_normal((50, 5)), 3 * rng.standard_normal((50, 3))
     joined = join_opinions(scores, opinion, FAULTS, 0.3)
@@ -165,13 +171,24 @@ def test_an_opinion_moves_the_fault_and_never_the_severity(seed):
     np.testing.assert_allclose(softmax(untouched, 1), softmax(scores, 1), atol=1e-9)
 
 
-def test_only_a_clear_opinion_overrules_a_sure_network():
+def test_only_a_clear_opinion_overrules_a_confident_network():
     scores = np.tile([0.0, 90, 0, 0, 5], (2, 1))
     opinion = np.array([[0.0, 0, 1], [0, 0, 4]])
     assert join_opinions(scores, opinion, FAULTS, 0.3).argmax(1).tolist() == [1, 4]
 
 
-def test_validation_takes_back_the_guess_rate_where_the_opinion_misleads():
-    scores, allowed = np.array([[0.0, 90, 0, 0, 0]]), np.eye(5, dtype=bool)[[1]]
-    assert fit_guess_rate(scores, np.array([[0.0, 1, 0]]), FAULTS, allowed) == GUESS_RATES[0]
-    assert fit_guess_rate(scores, np.array([[4.0, 0, 0]]), FAULTS, allowed) == 0.03
+@pytest.mark.parametrize(
+    ("network", "direct", "opinion", "expected"),
+    [
+        ([9, 0], [1, 0], [1, 0], (NETWORK_WEIGHTS[0], GUESS_RATES[0])),  # all three are right
+        ([0, 9], [0.4, 0], [0, 0], (0, GUESS_RATES[0])),  # the network misleads
+        ([90, 0], [0, 0], [0, 3.5], (NETWORK_WEIGHTS[0], 0.03)),  # the opinion misleads
+        ([3, 0], [0, 0], [0, 1], (0.5, GUESS_RATES[0])),  # only the network knows
+    ],
+)
+def test_validation_turns_down_whichever_output_misleads(network, direct, opinion, expected):
+    def join(weight, guess_rate):
+        scores = join_direct(np.array([network]), np.array([direct]), weight)
+        return join_opinions(scores, np.array([opinion]), np.arange(2), guess_rate)
+
+    assert fit_weights(join, allowed=np.array([[True, False]])) == expected

@@ -5,13 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
+from models.data import simulator
 from models.data.catalog import Catalog
 from models.data.recording import Recording
 from models.data.simulator import simulate
 from models.data.source import Source
 from models.diagnosis import load_model
-from models.diagnosis.calibration import NETWORK_WEIGHTS, fit_network_weight
 from models.networks.mtagcn import MTAGCN
 from models.reports.wording import comparison
 from models.training.finish import score_test
@@ -19,6 +20,8 @@ from models.training.linear import fit_linear
 from models.training.options import Options
 from models.training.prepare import prepare
 from models.training.reading import Data
+from models.training.run import _first_model
+from models.training.team import Team
 from tests.models.samples import RATE, command
 
 RECIPE = MTAGCN.recipes["default"]
@@ -114,15 +117,43 @@ def test_short_files_whose_classes_differ_only_in_phase(tmp_path, capsys):
     assert "give the channels by name" in capsys.readouterr().err
 
 
-def test_validation_silences_a_network_that_misleads():
-    direct, allowed = np.log([[0.6, 0.4]]), np.array([[True, False]])
-    assert fit_network_weight(np.array([[9.0, 0]]), direct, allowed) == NETWORK_WEIGHTS[0]
-    assert fit_network_weight(np.array([[0.0, 9]]), direct, allowed) == 0
-
-
 @pytest.mark.parametrize(("own", "says"), [(0.8, "LOSES"), (0.9, "does not show"), (1.0, "beats")])
 def test_a_report_says_how_the_network_did_against_the_baseline(own, says):
     network, linear = ({"test": {"joint": {"accuracy": value}}} for value in (own, 0.9))
     (sentence,) = comparison(network | {"linear": linear})
     assert "90.0%" in sentence and says in sentence
     assert comparison(network) == []
+
+
+def test_the_baseline_names_the_fault_of_a_part_that_resonates_elsewhere(monkeypatch):
+    rng = np.random.default_rng(0)
+
+    def part(fault, name, resonance):
+        frequency, modulator, _ = simulator._FAULTS[fault]
+        monkeypatch.setitem(simulator._FAULTS, fault, (frequency, modulator, resonance))
+        source = Source(Path(fault + name), fault, part=name)
+        return Recording(source, simulate(fault, "severe", 1800, 4, rng), RATE)
+
+    # Each fault's unseen part has the resonance that the other fault had in training.
+    resonances = {"inner": (2400, 2700, 3400), "outer": (3100, 3400, 2700)}
+    recordings = [
+        part(fault, name, hertz)
+        for fault, all_hertz in resonances.items()
+        for name, hertz in zip("abc", all_hertz, strict=True)
+    ]
+    model, split = fitted(recordings, monkeypatch, split="part", test_on=("c",))
+    assert accuracy(model, split) > 0.9
+
+
+def test_the_baseline_copied_from_a_network_equals_one_that_is_fitted(monkeypatch):
+    rng = np.random.default_rng(0)
+    recordings = [
+        Recording(Source(Path(f"{name}{i}"), name), rotor(rng, lag=lag), 200)
+        for name, lag in {"a": 0.5, "b": 1.5}.items()
+        for i in range(10)
+    ]
+    read = Data(Catalog("folders", [r.source for r in recordings], []), recordings)
+    data = prepare(Options(), RECIPE, read)
+    trained = _first_model(Options(), data, RECIPE, None, Team(torch.device("cpu")))[0]
+    copied, fresh = (fit_linear(Options(), data, path) for path in (trained.network.direct, None))
+    torch.testing.assert_close(copied.network.state_dict(), fresh.network.state_dict())

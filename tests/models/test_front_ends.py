@@ -1,4 +1,4 @@
-"""What each front end shows, and what it must be blind to."""
+"""What each front end shows, and what it must not depend on."""
 
 import math
 
@@ -10,7 +10,6 @@ from models.data.preprocess import Preprocessing
 from models.data.windows import in_order
 from models.frontends import FRONT_ENDS, front_end_class
 from models.frontends.base import as_inputs
-from models.frontends.envelope import EnvelopeSpectrum
 from models.frontends.orders import ORDERS, Orders
 from models.frontends.relations import BANDS, Relations
 from tests.models.samples import RATE, inputs
@@ -31,7 +30,7 @@ def shares(windows, **known):
 
 @pytest.mark.parametrize(("window", "channels"), [(128, 1), (193, 3), (4096, 2), (128, 64)])
 @pytest.mark.parametrize("name", FRONT_ENDS)
-def test_only_the_level_depends_on_gain_and_none_on_offset_or_company(name, window, channels):
+def test_offset_and_batch_never_matter_and_gain_only_for_the_level(name, window, channels):
     torch.manual_seed(0)
     front = front_end_class(name)(Preprocessing(window, RATE, 4800, channels=channels))
     windows = torch.randn(3, channels, window, dtype=torch.double)
@@ -86,15 +85,14 @@ def test_a_batch_carries_its_channels_rate_and_speeds():
 
 
 def digest(name):
-    """The width, and two random projections, of the features of two fixed channels."""
+    """The width, and two random projections, of the features of a fixed two-channel window."""
     rng = np.random.RandomState(0)  # a generator whose stream numpy never changes
     noise = torch.tensor(rng.standard_normal((2, FORM.window)), dtype=torch.float32)
     windows = noise + torch.cat(
         [tones(30.0, {1: 2.0, 2: 1.0}), tones(30.0, {1: 1.0, 40: 3.0}, 1.0)]
     )
     form = Preprocessing(FORM.window, RATE, 4800, channels=2)
-    front = EnvelopeSpectrum(form) if name == "envelope" else front_end_class(name)(form)
-    (features,) = front(inputs(windows[None], rate=RATE)).numpy()
+    (features,) = front_end_class(name)(form)(inputs(windows[None], rate=RATE)).numpy()
     return [len(features), *(rng.standard_normal((2, len(features))) @ features).tolist()]
 
 
@@ -102,6 +100,7 @@ def digest(name):
 DIGESTS = {
     "spectrum": [188, 3.031, -4.156],
     "fine_spectrum": [754, 12.397, -8.471],
+    "lines": [820, 2.259, 4.091],
     "relations": [14, -0.337, -0.094],
     "level": [2, -4.209, -1.109],
     "impulsiveness": [60, -0.764, 5.616],
@@ -111,6 +110,6 @@ DIGESTS = {
 }
 
 
-@pytest.mark.parametrize("name", DIGESTS)
+@pytest.mark.parametrize("name", FRONT_ENDS)
 def test_a_front_end_computes_what_saved_runs_expect(name):
     assert digest(name) == pytest.approx(DIGESTS[name], abs=0.01)

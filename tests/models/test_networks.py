@@ -13,6 +13,7 @@ from models.diagnosis.familiarity import Familiarity
 from models.diagnosis.model import Model
 from models.frontends.magnitudes import Magnitudes
 from models.networks import NETWORKS, network_class
+from models.networks.bands import BandGraph
 from models.networks.base import Output
 from models.networks.blocks import Conv
 from models.networks.dbn import RBM
@@ -29,6 +30,7 @@ FAULTS = Labels(("fault",), (("a",), ("b",), ("c",)))
 VARIANTS = [
     *((name, {}) for name in NETWORKS),
     ("mtagcn", {"nodes": "channels", "attention": "se"}),
+    ("mtagcn", {"nodes": "bands"}),
     ("mtagcn", {"frames": None, "residual": False, "joint_loss": False, "rhythm": False}),
     ("chebyat", {"symmetrize": "literal", "bands": None, "rhythm": False}),
     ("s-chebynet", {"symmetrize": "literal"}),
@@ -65,7 +67,7 @@ def dense(*widths):
 
 
 def convs(inputs, *shapes):
-    """Each (channels, kernel) has weights, a bias, and BatchNorm's two."""
+    """The parameters of Conv blocks given as (channels, kernel), with bias and BatchNorm."""
     return sum((a * k + 3) * b for (a, _), (b, k) in pairwise([(inputs, 0), *shapes]))
 
 
@@ -156,7 +158,7 @@ def test_one_task_any_window_and_a_file_of_one_window(name, window):
 
 
 @pytest.mark.parametrize("name", ["mtcnn", "jlcnn", "mrfgcn", "dbn"])
-def test_a_long_window_hardly_makes_a_baseline_larger(name):
+def test_a_long_window_hardly_enlarges_a_baseline_network(name):
     network = new_model(name, 32_767).network
     assert sum(parameter.numel() for parameter in network.parameters()) < 1.2 * SIZES[name]
     assert network(inputs(torch.randn(2, 32_767))).scores.isfinite().all()
@@ -268,6 +270,15 @@ def test_the_spectrum_keeps_the_mean_square():
     x = torch.randn(3, 128)
     spectrum = Magnitudes(Preprocessing(128, RATE))(inputs(x))
     torch.testing.assert_close(spectrum.square().mean(1), x.square().mean(1))
+
+
+def test_the_band_graph_mixes_only_bands_that_vary_together():
+    torch.manual_seed(0)
+    levels = torch.randn(1, 200, 2).repeat_interleave(6, 2) + 0.3 * torch.randn(1, 200, 12)
+    changed = levels + (torch.arange(12) == 0)  # raising a band does not change its correlations
+    difference = (BandGraph()(changed) - BandGraph()(levels)).unflatten(2, (3, 12))
+    assert (difference[..., 1, 1:6].abs() > 0.1).all()
+    assert difference[..., 6:].abs().max() < 1e-4
 
 
 def test_path_weights_follow_eq_3():

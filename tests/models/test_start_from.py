@@ -61,6 +61,7 @@ def test_a_new_run_has_new_classes_and_leaves_the_old_one_as_it_was(run, data, t
 def test_a_run_of_format_1_brings_its_own_network(data, tmp_path):
     old = write_run(SAVED / "v1", "chebyat-added", tmp_path / "old.safetensors")
     flags = ["--data", data, "--start-from", old, "--epochs", 1, "--device", "cpu"]
+    assert command("train", *flags, "--out", tmp_path / "other", "--model", "mtagcn") == 2
     assert command("train", *flags, "--out", tmp_path / "new") == 0
     model = load_model(tmp_path / "new")
     assert (model.name, model.settings["width"]) == ("chebyat", load_model(old).settings["width"])

@@ -234,6 +234,7 @@ def test_a_missing_recording_is_one_line_before_anything_is_written(tmp_path, ca
         ("--data nowhere", "nowhere: no such file"),
         ("--test-on 3", "--test-on needs --split"),
         ("--resume", "--resume needs --out"),
+        ("--nodes bands --recipe paper", "--nodes bands needs a spectrogram"),
         ("--model chebyat --nodes channels", "--nodes has no effect with --model chebyat"),
         ("--channel x", "--channel has no effect without --data"),
     ],
