@@ -156,7 +156,7 @@ PYBIND11_MODULE(_fastgraph_cpu, module) {
   kernels.def_property(
       "search", [](const Kernels& self) { return int(self.search); },
       [](Kernels& self, int search) {
-        self.search = Search(std::clamp(search, 0, int(Search::ProductByHalves)));
+        self.search = Search(std::clamp(search, 0, int(Search::SymmetricProduct)));
       });
   bind_primitives(module, kernels);
 }

@@ -26,7 +26,7 @@ void* allocate(size_t bytes);
 void release(void* memory);
 
 // The algorithm of a top-k search. It is chosen by shape, unless a test or benchmark forces one.
-enum class Search { ByShape, Product, Filter, Tree, FilterByHalves, ProductByHalves };
+enum class Search { ByShape, Product, Filter, Tree, SymmetricFilter, SymmetricProduct };
 
 // Lets Ctrl-C end a long kernel. Any of its threads may call `check`, which then throws.
 struct Interrupt {

@@ -47,7 +47,8 @@ template <class T>
 void topk(const TopkArgs& a, Search forced, Interrupt& interrupt) {
   const Problem<T> p{a, interrupt};
   const bool force_symmetric = forced > Search::Tree;
-  if (force_symmetric) forced = forced == Search::FilterByHalves ? Search::Filter : Search::Product;
+  if (force_symmetric)
+    forced = forced == Search::SymmetricFilter ? Search::Filter : Search::Product;
   if (forced == Search::Tree && a.width > kRunFeatures) forced = Search::Product;
 
   const auto starts_graph = [&](int64_t i) {

@@ -106,9 +106,10 @@ FG_DEVICE void shortlist_tile(const TileArgs& a, WarpQueries& queries, int tile,
       if (gains(r, i) >= queries.threshold[r]) passed[r] |= 1 << i;
     total += __popc(passed[r]);
   }
-  // Scoring a quarter of a tile pair by pair costs about as much as scoring all of it at once.
-  const bool crowded_lane = total >= kLaneQueries * kLaneCandidates / 4;
-  if (__popc(__ballot_sync(kAllLanes, crowded_lane)) >= kWarp / 2) {
+  // Scoring a quarter of a tile pair by pair costs about as much as scoring all of it at once. But
+  // until a shortlist has filled up, step 3 may still rule most of them out, as in a small graph.
+  const bool many = total >= kLaneQueries * kLaneCandidates / 4;
+  if (queries.had_full_list && __popc(__ballot_sync(kAllLanes, many)) >= kWarp / 2) {
     rescore_tile(a, queries, tile);
     return queries.reload();
   }
@@ -129,6 +130,7 @@ FG_DEVICE void shortlist_tile(const TileArgs& a, WarpQueries& queries, int tile,
   }
   if (!__any_sync(kAllLanes, full)) return;
   shorten_full_lists(a, queries, packed);
+  queries.had_full_list = true;
   queries.reload();
 }
 
@@ -221,7 +223,9 @@ void plan(TileArgs& a, int64_t longest, int multiprocessors) {
   const int64_t entries = 2 * k + 16, widest_stride = a.base.slab_count >= 8 ? 8 : 4;
   const int64_t stride = std::min({widest_stride, 2 * tiles / k, kLongestShortlist / entries});
   a.sample_stride = int(std::max<int64_t>(stride, 1));
-  a.room = int(std::min(entries * a.sample_stride, kLongestShortlist)) + kTile;
+  // A graph of fewer than 16 k points is too small for step 1, and all of it passes.
+  const int64_t room = std::max(entries * a.sample_stride, std::min(longest, kLaneCandidates * k));
+  a.room = int(std::min(room, kLongestShortlist)) + kTile;
 }
 
 template <class Depth>

@@ -62,6 +62,7 @@ struct WarpQueries {
   float length[kLaneQueries], threshold[kLaneQueries];  // of the lane's own queries
   int any_begin, any_end;                               // the candidates that some query may choose
   int all_begin, all_end;  // those that every query may choose, whatever their score
+  bool had_full_list = false;
 
   // Call it after any change to `states`.
   FG_DEVICE void reload() {

@@ -17,10 +17,16 @@ pytestmark = pytest.mark.usefixtures("unwritten_is_nan")
 
 @pytest.mark.usefixtures("card")
 @pytest.mark.parametrize(
-    ("metric", "width", "k"), [("euclidean", 10, 5), ("dot", 70, 10), ("cosine", 24, 100)]
+    ("metric", "points", "width", "k"),
+    [
+        ("euclidean", 60, 10, 5),
+        ("euclidean", 4000, 10, 5),
+        ("dot", 4000, 70, 10),
+        ("cosine", 4000, 24, 100),
+    ],
 )
-def test_few_more_than_k_pairs_are_scored_however_the_work_is_split(backend, metric, width, k):
-    query, base = torch.randn(8, width), torch.randn(4000, width)
+def test_few_more_than_k_pairs_are_scored(backend, metric, points, width, k):
+    query, base = torch.randn(32 if points < 100 else 8, width), torch.randn(points, width)
     assert_exact(backend, query, k, metric, base)
     pairs = rescored(backend, query, base, k, metric)
     print(f"{metric}, k = {k}: {pairs:.1f} pairs")
@@ -54,6 +60,13 @@ def test_shortlists_that_fill_up_lose_nothing(backend):
     """Every fourth tile is far away, so a sample of those tiles lets most candidates pass."""
     query, base = torch.randint(-9, 10, (5, 6)).float(), torch.randint(-9, 10, (4096, 6)).float()
     base[torch.arange(4096) // 64 % 4 == 0] += 100
+    assert_exact(backend, query, 3, "euclidean", base, ties=True)
+
+
+def test_whole_tiles_of_ties_are_scored_at_once(backend):
+    """Nearly all distances tie, so the shortlists fill up, and then whole tiles pass."""
+    query, base = torch.eye(8)[:4].repeat(8, 1), torch.eye(8)[4:].repeat(150, 1)
+    base[[300, 301, 599]] = query[:3]
     assert_exact(backend, query, 3, "euclidean", base, ties=True)
 
 

@@ -61,10 +61,10 @@ def test_radius_keeps_the_nearest_within_it(backend, sizes, width, r, most, shuf
 
 
 @pytest.mark.parametrize(("most", "loop"), [(None, False), (70, False), (10**9, True)])
-def test_a_crowd_gets_all_its_neighbours(backend, most, loop):
-    """Some queries outgrow the first k, and on real hardware some the second too."""
-    crowds = [(72, 0.0), (9, 50.0)] + [(300, 20.0), (900, 90.0)] * (not backend.emulated)
-    x = torch.cat([torch.randint(2 + n // 800 * 30, (n, 2)) + at for n, at in crowds])
+def test_points_in_a_dense_cluster_get_all_their_neighbours(backend, most, loop):
+    """Some queries fill the first k that is tried, and without emulation some fill the second."""
+    clusters = [(72, 0.0), (9, 50.0)] + [(300, 20.0), (900, 90.0)] * (not backend.emulated)
+    x = torch.cat([torch.randint(2 + n // 800 * 30, (n, 2)) + at for n, at in clusters])
     x, batch = x[torch.randperm(len(x))], torch.zeros(len(x), dtype=torch.long)
     want = pairs_within(x, x, 3, batch, batch, most, not loop)
     x, batch = on(backend, x, batch)
@@ -164,7 +164,7 @@ def test_topk_between_two_sets(backend, metric):
 @pytest.mark.parametrize("dtype", [torch.int64, torch.int32, torch.int16, torch.uint8])
 def test_integer_coordinates(backend, dtype):
     x = torch.randint(200, (30, 3), device=backend.device)
-    assert coordinates(x.to(dtype))[0].dtype == torch.float32  # which a GPU's kernels take
+    assert coordinates(x.to(dtype))[0].dtype == torch.float32  # so a GPU's kernels can serve
     for call in (fg.knn_graph, fg.radius_graph):
         assert torch.equal(call(x.to(dtype), 20), call(x.double(), 20))
     assert torch.equal(fg.knn(x.to(dtype), x[:5] + 0.5, 3), fg.knn(x.double(), x[:5] + 0.5, 3))

@@ -47,8 +47,8 @@ def check_bad_input(rank):
         fg.topk_neighbors(x, -1 if rank == 1 else 2, group=group)
 
 
-def check_that_shards_are_let_go():
-    """A fourth shard would have to come while one that was passed on is still alive."""
+def check_that_shards_are_freed():
+    """Each received shard is freed before the one after next arrives, so at most three are held."""
     received, pass_on = [], ring._pass_on
 
     def watched(held, size, group):
@@ -72,21 +72,23 @@ def process(rank, store):
         for sizes in cuts if rank in ranks else ():
             compare(group, sizes)
     check_bad_input(rank)
-    check_that_shards_are_let_go()
+    check_that_shards_are_freed()
     dist.destroy_process_group()
 
 
 def test_shards_give_the_result_of_one_process(tmp_path):
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([__name__])  # torch is then imported once
-    team = [context.Process(target=process, args=(rank, tmp_path / "store")) for rank in range(4)]
-    for member in team:
+    processes = [
+        context.Process(target=process, args=(rank, tmp_path / "store")) for rank in range(4)
+    ]
+    for member in processes:
         member.start()
-    for member in team:
+    for member in processes:
         member.join()
-    assert [member.exitcode for member in team] == [0] * 4
+    assert [member.exitcode for member in processes] == [0] * 4
 
 
-def test_a_group_must_be_one():
+def test_group_must_be_a_process_group():
     with pytest.raises(TypeError, match="topk_neighbors: group must be a process group"):
         fg.topk_neighbors(torch.randn(5, 3), 2, group=True)

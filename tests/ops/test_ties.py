@@ -21,7 +21,7 @@ KINDS = {
     "tight clusters": lambda n, d: (
         torch.randn(n, d) / 1000 + torch.randn(3, d)[torch.arange(n) % 3]
     ),
-    "one crowd": lambda n, d: torch.randn(n, d).index_fill(0, torch.arange(0, n, 4), 1),
+    "many copies": lambda n, d: torch.randn(n, d).index_fill(0, torch.arange(0, n, 4), 1),
 }
 
 
@@ -33,9 +33,9 @@ def test_results_are_exact(backend, kind):
         assert_exact(backend, x, 5, metric, ties=ties)
 
 
-@pytest.mark.parametrize(("kind", "width"), [("half zero", 5), ("sparse", 70), ("one crowd", 70)])
+@pytest.mark.parametrize(("kind", "width"), [("half zero", 5), ("sparse", 70), ("many copies", 70)])
 def test_a_pair_has_the_same_bits_however_it_was_found(backend, kind, width):
-    """Symmetric graphs are merged on that, and one end of a pair may take another path."""
+    """Building a symmetric graph relies on this. A pair's two ends may take different paths."""
     x = KINDS[kind](70 if backend.emulated else 300, width).to(backend.device)
     x[3, 0] = torch.nan
     for metric in METRICS[::2] if backend.emulated else METRICS:
@@ -55,6 +55,14 @@ def test_a_small_overlap_beats_the_ties_at_zero(backend):
         assert index.tolist() == [[199, 0, 1]]
 
 
+def listed_candidates(lists):
+    """How many candidates each query has on the shortlists of Triton's filter."""
+    entries, counts = lists
+    place, bit = (torch.arange(n, device=entries.device) for n in (entries.shape[1], 32))
+    words = entries.masked_fill(place[:, None] >= counts[:, None], 0)
+    return (words[..., None] >> bit & 1).sum((1, 2, 3))
+
+
 def rescored(backend, query, base, k, metric):
     """The mean number of pairs for each query that a filter passes on to the direct formula."""
     query, base = (
@@ -66,11 +74,9 @@ def rescored(backend, query, base, k, metric):
     if backend.name == "triton":
         from fastgraph.ops.neighbors.triton_filter import shortlist
 
-        entries, lengths = shortlist(query, base, begin, begin + len(base), options[0], k)
-        place, bit = (torch.arange(n, device=backend.device) for n in (entries.shape[1], 32))
-        words = entries.masked_fill(place[:, None] >= lengths[:, None], 0)
-        counts = (words[..., None] >> bit & 1).sum((1, 2, 3))
-        counts[(lengths > len(place)).any(1)] = len(base)
+        lists = shortlist(query, base, begin, begin + len(base), options[0], k)
+        overflowed = (lists.counts > lists.entries.shape[1]).any(1)
+        counts = listed_candidates(lists).masked_fill(overflowed, len(base))
     else:
         backends.load(backend.name).topk(
             query, base, begin, begin + len(base), *options, *results, counts

@@ -23,7 +23,7 @@ def dense_costs(query, base, metric):
 
 
 def each_search(backend):
-    """Forces each CPU search in turn: product, filter, tree, the first two by halves, its own."""
+    """Forces each CPU search in turn, as `Search` in csrc/common/cpu.h numbers them."""
     if backend.name not in backends.CPU_BACKENDS:
         yield
         return
@@ -36,7 +36,10 @@ def each_search(backend):
 
 
 def assert_exact(backend, x, k, metric, base=None, batch=None, base_batch=None, ties=False):
-    """The neighbours are the best to rounding; with `ties`, on exact scores, they are the same."""
+    """Asserts that the neighbours are the best ones, up to rounding.
+
+    `ties` is for data whose scores are exact. The indices must then be the same too.
+    """
     placed = [t if t is None else t.to(backend.device) for t in (x, base, batch, base_batch)]
     points = x if base is None else base
     cost = dense_costs(x, points, metric)
@@ -80,7 +83,7 @@ def test_random_points(backend, metric, points, width, k):
 
 AWKWARD = {
     "offset": lambda x: x + 1e4,
-    "one city": lambda x: x * 1e-2 + 52.5,
+    "latitudes": lambda x: x * 1e-2 + 52.5,
     "far clusters": lambda x: x + 1e4 * torch.randn(4, x.shape[1]).repeat(len(x) // 4, 1),
     "outlier": lambda x: torch.cat([x[1:], x[:1] * 1e9]),
     "sorted": lambda x: x.abs().cumsum(0),
@@ -245,7 +248,7 @@ def test_a_dot_product_that_overflows_hides_no_other_point(backend):
     x = torch.randint(-8, 9, (700, 2)).float()
     x[::50] *= 2.0**100
     x[7, 0] = torch.inf
-    x[::50, 1] = 0  # one huge term to a sum, so that its order cannot matter
+    x[::50, 1] = 0  # each sum has at most one huge term, so its order cannot matter
     direct, *others = (fg.topk_neighbors(x, 4, "dot").index for _ in each_search(backend))
     assert (direct[1:7] >= 0).all()
     assert all(torch.equal(index, direct) for index in others)

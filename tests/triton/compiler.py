@@ -1,4 +1,4 @@
-"""Compiles the kernels that a launcher would start, for a GPU that need not be there."""
+"""Compiles the kernels that a launcher would start, without a GPU."""
 
 import contextlib
 import re
@@ -16,7 +16,8 @@ TARGETS = {
     "sm_90": GPUTarget("cuda", 90, 32),
     "gfx942": GPUTarget("hip", "gfx942", 64),
 }
-# Bytes for one program. sm_86 and sm_89 run sm_80's code with less than it has, so theirs counts.
+# Bytes for one program. sm_86 and sm_89 run sm_80's code with less shared memory, so their limit is
+# used for it.
 SHARED_MEMORY = {"sm_80": 99 << 10, "sm_90": 227 << 10, "gfx942": 64 << 10}
 
 
@@ -29,7 +30,7 @@ class Compiled(NamedTuple):
 
 
 class _Driver:
-    """Names its device after the target, which keeps these kernels out of a real GPU's cache."""
+    """A fake driver. Its device is named after the target, to avoid a real GPU's kernel cache."""
 
     def __init__(self, target):
         self.get_current_device = lambda: target
@@ -54,7 +55,7 @@ def _describe(kernel):
 
 @contextlib.contextmanager
 def compiling(target):
-    """Launches compile instead, specialised as they would be. Yields the list that they fill."""
+    """Makes launches only compile their kernels. Yields the list that collects those kernels."""
     kernels, seen, run = [], set(), JITFunction.run
 
     def compile_only(self, *arguments, warmup, **options):

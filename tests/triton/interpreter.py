@@ -13,7 +13,8 @@ import warnings
 import numpy as np
 import torch
 
-MORE_ROWS = 16  # than a program has on a GPU. `test_paths.py` runs the GPU's own tiles.
+# Programs get this many times their rows on a GPU. `test_paths.py` also runs the real tile sizes.
+MORE_ROWS = 16
 
 
 def _replace(owner, name):
@@ -22,7 +23,7 @@ def _replace(owner, name):
     return lambda patch: setattr(owner, name, lambda *a, **k: patch(original, *a, **k))
 
 
-def _once_per(function, key):
+def _cached_by(function, key):
     results = {}
 
     def call(*arguments):
@@ -120,17 +121,17 @@ def _act_like_hardware(interpreter, tl):
 
     @_replace(interpreter.GridExecutor, "__call__")
     def _(original, *arguments, **keywords):
-        """A GPU makes infinities and NaN in silence."""
+        """A GPU produces infinities and NaN without a warning."""
         with np.errstate(all="ignore"), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "All-NaN")
             return original(*arguments, **keywords)
 
 
-def _save_time(interpreter, tl):
+def _speed_up(interpreter, tl):
     builder = interpreter.interpreter_builder
-    # Overflow checks are computed, and then never asserted.
+    # The interpreter would compute overflow checks and never use them.
     builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
-    # Each launch, and each call of a device function, would patch the language anew.
+    # Each launch, and each call of a device function, would patch `tl` again.
     interpreter._patch_lang(types.SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
     interpreter._patch_lang = lambda function: interpreter._LangPatchScope()
 
@@ -149,9 +150,9 @@ def _save_time(interpreter, tl):
     tl.sort = sort
 
 
-def _remember_types(interpreter, tl):
-    """Two thirds of the interpreter's time goes into rebuilding the same few types and shapes."""
-    interpreter._get_np_dtype = _once_per(interpreter._get_np_dtype, lambda type: type.scalar.name)
+def _cache_types(interpreter, tl):
+    """Without this, two thirds of the interpreter's time goes into rebuilding the same types."""
+    interpreter._get_np_dtype = _cached_by(interpreter._get_np_dtype, lambda type: type.scalar.name)
 
     def fields(initialise):
         def make(*arguments):
@@ -164,7 +165,7 @@ def _remember_types(interpreter, tl):
     def block_key(element, shape):
         return element.name, *map(int, shape)
 
-    block_fields = _once_per(fields(tl.block_type.__init__), block_key)
+    block_fields = _cached_by(fields(tl.block_type.__init__), block_key)
 
     def block(self, element_ty, shape):
         self.__dict__.update(block_fields(element_ty, shape))
@@ -174,7 +175,7 @@ def _remember_types(interpreter, tl):
         initialise(blank, None, type)
         return vars(blank)
 
-    known = _once_per(tensor_fields, lambda type: type.name)
+    known = _cached_by(tensor_fields, lambda type: type.name)
 
     def tensor(self, handle, type):
         self.__dict__.update(known(type), handle=handle)
@@ -187,8 +188,8 @@ def _remember_types(interpreter, tl):
         return (left, right) if same else original(self, left, right)
 
 
-def _suit_small_inputs():
-    """An instruction takes as long for one row as for many, so programs get more rows."""
+def _adapt_to_small_inputs():
+    """The interpreter is as quick for many rows as for one, so programs get more rows."""
     from fastgraph.graph import triton as sorting
     from fastgraph.ops.aggregate.triton_walk import Walk
     from fastgraph.ops.neighbors import triton as topk
@@ -203,7 +204,7 @@ def _suit_small_inputs():
         return original(*arguments) * MORE_ROWS
 
     sorting.COUNTING_TILE = (512, 1024)
-    topk.FEW_CANDIDATES = 32  # or no input that the interpreter can afford would reach the filter
+    topk.FEW_CANDIDATES = 32  # so that the interpreter's small inputs reach the filter
 
 
 def install():
@@ -215,7 +216,7 @@ def install():
 
     _check_memory(interpreter)
     _act_like_hardware(interpreter, tl)
-    _save_time(interpreter, tl)
-    _remember_types(interpreter, tl)
+    _speed_up(interpreter, tl)
+    _cache_types(interpreter, tl)
 
-    _suit_small_inputs()
+    _adapt_to_small_inputs()

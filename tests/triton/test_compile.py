@@ -1,4 +1,4 @@
-"""Every kernel compiles for NVIDIA and AMD, with no GPU. The interpreter accepts more than that."""
+"""Every kernel compiles for NVIDIA and AMD. The interpreter accepts code that would not."""
 
 import os
 import re
@@ -18,7 +18,7 @@ F32, F16, BF16 = torch.float32, torch.float16, torch.bfloat16
 NODES = 20_000
 
 # Between them, these start every kernel, and take each side of its main compile-time branches.
-EVERYWHERE = [
+ON_ALL_TARGETS = [
     (launches.topk, F32, 32, 16, "euclidean"),
     (launches.topk, BF16, 512, 10, "dot"),
     (launches.step, F32, 64, True),
@@ -60,7 +60,7 @@ ON_HOPPER = [
     (launches.attention, F32, 1, 5000, "v2", False),
     (launches.attention, F32, 4, 32, "dot", False),
 ]
-CASES = [(t, case) for t in TARGETS for case in EVERYWHERE] + [("sm_90", c) for c in ON_HOPPER]
+CASES = [(t, case) for t in TARGETS for case in ON_ALL_TARGETS] + [("sm_90", c) for c in ON_HOPPER]
 
 
 def compile_cases(target, cases, nodes=NODES):
@@ -92,7 +92,7 @@ def test_every_kernel_is_compiled(target):
     modules = [m for name, m in sys.modules.items() if re.match(r"fastgraph\..*triton", name)]
     functions = [f for m in modules for f in vars(m).values() if isinstance(f, triton.JITFunction)]
     entry_points = {f.__name__ for f in functions if f.do_not_specialize}
-    assert {kernel.name for kernel in compile_cases(target, EVERYWHERE)} == entry_points
+    assert {kernel.name for kernel in compile_cases(target, ON_ALL_TARGETS)} == entry_points
 
 
 @pytest.mark.parametrize(
@@ -104,7 +104,7 @@ def test_every_kernel_is_compiled(target):
     ],
 )
 def test_uses_tensor_cores_and_wide_loads(target, product, wide_load):
-    kernels = compile_cases(target, [EVERYWHERE[0], EVERYWHERE[2], EVERYWHERE[6]])
+    kernels = compile_cases(target, [ON_ALL_TARGETS[0], ON_ALL_TARGETS[2], ON_ALL_TARGETS[6]])
     assembly = {kernel.name: kernel.assembly for kernel in kernels}
     assert product in assembly["_sweep"]
     for name in ("_select", "_step", "_attention", "_attention_summary", "_attention_sources"):
@@ -112,9 +112,9 @@ def test_uses_tensor_cores_and_wide_loads(target, product, wide_load):
 
 
 def test_other_sizes_of_graph_compile_nothing_new():
-    usual = set(compile_cases("sm_90", EVERYWHERE))
-    assert set(compile_cases("sm_90", EVERYWHERE, 100_003)) <= usual
-    for nodes in (1, 17):  # small searches skip the filter, and so have one more kernel
-        assert set(compile_cases("sm_90", EVERYWHERE[2:-1], nodes)) <= usual
-    small = compile_cases("sm_90", EVERYWHERE[:1], 64)
+    usual = set(compile_cases("sm_90", ON_ALL_TARGETS))
+    assert set(compile_cases("sm_90", ON_ALL_TARGETS, 100_003)) <= usual
+    for nodes in (1, 17):  # small searches skip the filter, and so compile a kernel of their own
+        assert set(compile_cases("sm_90", ON_ALL_TARGETS[2:-1], nodes)) <= usual
+    small = compile_cases("sm_90", ON_ALL_TARGETS[:1], 64)
     assert [kernel.name for kernel in small] == ["_scan"] and small[0].spilled == 0

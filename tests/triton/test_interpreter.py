@@ -1,4 +1,4 @@
-"""The interpreter's checks can fail. Run with `--backend triton`."""
+"""The checks added to the interpreter catch planted faults. Run with `--backend triton`."""
 
 import os
 
@@ -24,7 +24,7 @@ def copy(source, target, read_at, write_at):
 
 
 def test_a_planted_out_of_bounds_read_is_caught(monkeypatch):
-    """The real `step`, without its column mask. It would give the right result all the same."""
+    """Runs the real `step` without its column mask. The result would still be right."""
 
     @triton.jit
     def read(x, index, live, column, width):

@@ -29,7 +29,7 @@ def test_says_why_it_is_missing(monkeypatch, module, reason):
         backends._load_triton()
 
 
-@pytest.mark.skipif(os.environ.get("TRITON_INTERPRET") == "1", reason="the interpreter takes them")
+@pytest.mark.skipif(os.environ.get("TRITON_INTERPRET") == "1", reason="it takes CPU tensors")
 def test_cpu_tensors_are_refused():
     pytest.importorskip("triton")
     from fastgraph.dispatch import triton_backend
@@ -44,7 +44,7 @@ def test_importing_fastgraph_does_not_import_triton():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-def test_beside_a_gpu_a_forced_back_end_leaves_cpu_tensors_to_the_cpu():
+def test_forcing_triton_on_a_gpu_machine_keeps_cpu_tensors_on_the_cpu():
     pytest.importorskip("triton")
     code = (
         "import torch, fastgraph as fg; torch.cuda.is_available = lambda: True\n"

@@ -1,4 +1,4 @@
-"""What the shared suite cannot see from outside, or reaches only with inputs too large for it."""
+"""Internals of the Triton kernels, and branches that the shared tests' inputs do not reach."""
 
 import pytest
 import torch
@@ -10,6 +10,7 @@ from tests.compare import assert_close, assert_matches_reference, on_reference
 from tests.graphs import awkward_edges
 from tests.ops.test_attention import FORMS, attention, edge_inputs_for, inputs_for
 from tests.ops.test_sparse import maximum, product
+from tests.ops.test_ties import listed_candidates
 from tests.ops.test_topk import AWKWARD, METRICS, assert_exact
 from tests.triton import interpreter
 
@@ -28,13 +29,13 @@ def gpu_tiles(monkeypatch):
     monkeypatch.setattr(interpreter, "MORE_ROWS", 1)
 
 
-def whole(x):
+def full_ranges(x):
     """Each point's range of candidates: all of them."""
     return [torch.full((len(x),), n, dtype=torch.int32, device=x.device) for n in (0, len(x))]
 
 
 HARD = AWKWARD | {
-    # Equal entries round alike, which is the worst case of a dot product.
+    # Equal entries all round in the same direction, which is a dot product's worst case.
     "alike": lambda x: (x[:, :1].sign() + x[:, :1] / 64).expand_as(x),
     "underflowing": lambda x: x * 1e-21,
 }
@@ -64,7 +65,7 @@ def test_the_bounds_hold_for_every_pair(backend, metric, width):
         cost = (x[:, None] - x).square() if metric == "euclidean" else -x[:, None] * x
         scale = {"euclidean": 1, "cosine": 2, "dot": 1 / length[:, None]}[metric]
         error = cost.sum(2).double() * scale - estimate
-        # The bounds leave out a constant of each query. One must exist that suits all its pairs.
+        # The bounds leave out a constant of each query. One value of it must fit all its pairs.
         assert ((error - upper).amax(1) - margin <= (error - lower).amin(1) + margin).all(), kind
 
 
@@ -76,10 +77,9 @@ def test_the_filter_leaves_few_candidates(backend, kind, width, metric):
     from fastgraph.ops.neighbors.triton_filter import shortlist
 
     x = AWKWARD[kind](torch.randn(512, width)).to(backend.device)
-    entries, counts = (t.cpu() for t in shortlist(x, x, *whole(x), metric, 10))
-    assert counts.max() <= entries.shape[1]
-    words = entries.masked_fill(torch.arange(entries.shape[1])[:, None] >= counts[:, None], 0)
-    listed = (words[..., None] >> torch.arange(32) & 1).sum((1, 2, 3))
+    lists = shortlist(x, x, *full_ranges(x), metric, 10)
+    assert lists.counts.max() <= lists.entries.shape[1]
+    listed = listed_candidates(lists)
     assert listed.min() >= 10 and listed.median() <= 20
 
 
@@ -120,7 +120,7 @@ def test_topk_with_the_tiles_that_a_gpu_gets(backend, gpu_tiles, width, k):
 @pytest.mark.parametrize(
     ("heads", "width", "form"), [(3, 20, "gat"), (1, 300, "v2"), (2, 9, "dot")]
 )
-def test_walks_with_the_tiles_that_a_gpu_gets(backend, gpu_tiles, heads, width, form):
+def test_sparse_ops_with_the_tiles_that_a_gpu_gets(backend, gpu_tiles, heads, width, form):
     edge_index, inputs = awkward_edges(5, 5, 12), inputs_for(form, 5, 5, heads, width)
     x = inputs[0].flatten(1)
     assert_matches_reference(backend, attention(form, self_loops=True), *inputs, edge_index)
@@ -130,7 +130,7 @@ def test_walks_with_the_tiles_that_a_gpu_gets(backend, gpu_tiles, heads, width, 
 
 @settings(max_examples=8)
 @given(st.lists(st.sampled_from([0, 1, 127, 128, 129, 256, 257]), min_size=2, max_size=5))
-def test_hubs_that_meet_the_cuts(backend, monkeypatch, degrees):
+def test_hubs_with_degrees_near_the_split_size(backend, monkeypatch, degrees):
     from fastgraph.ops.aggregate import triton_walk
 
     monkeypatch.setattr(triton_walk, "MOST_UNSPLIT", 0)
@@ -168,7 +168,7 @@ def test_the_sum_over_sources(backend, rows):
 @pytest.mark.parametrize("metric", ["euclidean", "dot"])
 @pytest.mark.parametrize("width", [2, 5])
 def test_rows_too_long_for_the_bounds(backend, metric, width):
-    """Their scores overflow with some points and not with others. Powers of two sum exactly."""
+    """Their scores overflow with some points only. Powers of two keep the finite sums exact."""
     x = torch.randint(-3, 4, (70, 2)).float()
     x[:6] = torch.tensor([[1.0, 0], [1, 0], [0, 1], [-1, 0], [8, 0], [0, 8]]) * 2.0**62
     x = torch.nn.functional.pad(x, (0, width - 2))

@@ -1,4 +1,4 @@
-"""What the functions with PyG's signatures share: their input, and an `edge_index` as output."""
+"""Input checks and `edge_index` output, for the functions that have PyG's signatures."""
 
 from typing import Any
 
@@ -13,23 +13,23 @@ _EXACT = 2**24  # float32 holds every integer up to this
 
 
 def check_hints(op: str, num_workers: int, batch_size: int | None) -> None:
-    """Neither of PyG's two hints on speed can change a result."""
+    """Checks PyG's two performance options, which are otherwise ignored."""
     check_count(op, "num_workers", num_workers)
     if batch_size is not None:
         check_count(op, "batch_size", batch_size)
 
 
 def query_row(op: str, flow: str) -> int:
-    """The row of a graph's `edge_index` that holds the points which chose the edges."""
+    """The row of an `edge_index` that holds the queries. The other row holds their neighbours."""
     check_option(op, "flow", flow, ("source_to_target", "target_to_source"))
     return 1 if flow == "source_to_target" else 0
 
 
 def _float32_is_exact(sets: list[Tensor], metric: str) -> bool:
-    """Whether it holds these integers, and every sum that makes one of their scores."""
+    """Whether float32 holds these integers exactly, and every partial sum of their scores."""
     rows = [x.flatten(0, -2) for x in sets if x.numel()]
     if not rows or any(x.shape[1] != rows[0].shape[1] or x.device != rows[0].device for x in rows):
-        return True  # there is nothing to round, or an error to follow
+        return True  # there is nothing to round, or the search will refuse these sets
     low, high = torch.cat([x.long() for x in rows]).aminmax(dim=0)
     size = torch.maximum(-low.double(), high.double())
     reach = {"euclidean": high.double() - low.double(), "dot": size}.get(metric, 0 * size)
@@ -42,7 +42,7 @@ def coordinates(*sets: Any, metric: str = "euclidean") -> list[Any]:
     Integers become float32 if that rounds no score, as in a voxel grid, and otherwise float64.
     """
     if not all(isinstance(x, Tensor) and x.dim() > 0 for x in sets):
-        return list(sets)  # the search says what is wrong
+        return list(sets)  # the search will report what is wrong
     if len(sets) == 2 and sets[0] is sets[1]:
         return coordinates(sets[0], metric=metric) * 2
     points = [x[:, None] if x.dim() == 1 else x for x in sets]

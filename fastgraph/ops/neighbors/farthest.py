@@ -17,7 +17,7 @@ from .op import checked_sets
 def _sample(
     fill: Any, x: Tensor, batch: Tensor | None, draws: Tensor | None, ratio: float
 ) -> Tensor:
-    """Sets the clouds up, and has `fill` take their samples as `FarthestArgs` in topk.h says."""
+    """Prepares the arguments of `FarthestArgs` in topk.h, and calls `fill` to take the samples."""
     if x.shape[0] == 0:
         return x.new_empty(0, dtype=torch.int64)
     order = None
@@ -32,7 +32,7 @@ def _sample(
     counts = torch.minimum((sizes.float() * ratio).ceil().long().clamp_min(1), sizes)
     first_point, first_sample = pad(torch.stack([sizes, counts]).cumsum(1), (1, 0)).int()
 
-    # The start is the farthest point of all, and a point that is not finite comes last.
+    # The first sample gets the greatest distance of all. Points that are not finite get the least.
     dtype = accumulator(x.dtype)
     distance = x.new_full((x.shape[0],), torch.finfo(dtype).max, dtype=dtype)
     if draws is not None:
@@ -44,7 +44,7 @@ def _sample(
     return index if order is None else order[index]
 
 
-def _fill_plainly(
+def _plain_fill(
     x: Tensor, distance: Tensor, first_point: Tensor, first_sample: Tensor, index: Tensor
 ) -> None:
     points, samples = first_point.tolist(), first_sample.tolist()
@@ -55,14 +55,14 @@ def _fill_plainly(
 
 
 def _plain_farthest(x: Tensor, batch: Tensor | None, draws: Tensor | None, ratio: float) -> Tensor:
-    return _sample(_fill_plainly, x, batch, draws, ratio)
+    return _sample(_plain_fill, x, batch, draws, ratio)
 
 
 @primitive(_plain_farthest)
 def _farthest(
     kernels: Any, x: Tensor, batch: Tensor | None, draws: Tensor | None, ratio: float
 ) -> Tensor:
-    """`draws` has a random integer for each cloud, or more, which picks its start."""
+    """`draws` has at least one random integer for each cloud, which picks its first sample."""
     if kernels is SHAPES_ONLY:
         return x.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
     return _sample(kernels.farthest, x, batch, draws, ratio)
@@ -75,14 +75,16 @@ def fps(
     random_start: bool = True,
     batch_size: int | None = None,
 ) -> Tensor:
-    """Samples each cloud by taking, again and again, the point farthest from those taken so far.
+    """Farthest point sampling: repeatedly takes the point farthest from those taken so far.
+
+        next = argmax_i min_s ‖x[i] - x[s]‖,   over the points i and the samples s of one cloud
 
     Args:
         x: [N, D] points. They may be integers, or [N] on a line. Further axes are flattened.
         batch: [N], each point's cloud, in any order.
         ratio: In (0, 1]. A cloud of n points gives ceil(ratio n) samples.
         random_start: Start at a point drawn from torch's generator, and not at the cloud's first.
-        batch_size: PyG's hint, not needed.
+        batch_size: Accepted as in PyG, and ignored.
 
     Returns:
         [S] int64, distinct rows of `x`: cloud by cloud, in the order taken. Ties go to the lower

@@ -1,4 +1,4 @@
-"""From neighbours to a weighted graph."""
+"""`topk_graph`: turns a search's result into a graph with differentiable weights."""
 
 import math
 from typing import Any
@@ -44,7 +44,7 @@ class _EdgeScores(torch.autograd.Function):
         grad = grad if factor is None else grad * factor
         # A distance's gradient sums differences, which stay accurate far from the origin.
         alpha, center = (-2.0, points) if ctx.euclidean else (1.0, None)
-        if ctx.symmetric:  # an edge and its reverse have the same score, so one walk serves both
+        if ctx.symmetric:  # an edge and its reverse have the same score, so one sum serves both
             grad, as_source = grad + grad.index_select(0, outgoing.edge), None
         else:
             as_source = step(Operator(outgoing, None, weight=grad), points, alpha, center=center)
@@ -73,12 +73,13 @@ _edge_scores = differentiable(_EdgeScores, step_primitive, _plain_edge_scores)
 def _inverse_width(
     squared: Tensor, share: Tensor, graph: Graph, x: Tensor, batch: Tensor | None
 ) -> Tensor:
-    """[capacity]: one over the mean distance to a chosen neighbour, within each edge's graph.
+    """[edge slots]: one over the mean distance to a chosen neighbour, in each edge's graph.
 
-    The shares of a symmetric edge and its reverse add up to the number of ends that chose it.
+    `share` is each edge's weight in that mean. In a symmetric graph, the shares of an edge and its
+    reverse add up to the number of its two ends that chose the other.
     """
-    apart = squared.detach().sign()  # the square root has no gradient at zero
-    lengths = (squared + (1 - apart)).sqrt() * (apart * share)
+    nonzero = squared.detach().sign()  # the square root has no gradient at zero
+    lengths = (squared + (1 - nonzero)).sqrt() * (nonzero * share)
     ones = squared.new_ones(graph.size[0], 1)
     sums = torch.cat([aggregate(ones, graph.with_slot_weight(w)) for w in (lengths, share)], 1)
     if batch is None:
@@ -108,15 +109,25 @@ def topk_graph(
     loop: bool = False,
     sigma: float | None = None,
 ) -> Graph:
-    """The graph in which each point hears from its k most similar points.
+    """The graph in which each point has an edge from each of its k most similar points.
 
-    Edge weights are differentiable: the score, or exp(-d² / 2σ²) for "euclidean". The graph has
-    `absolute_degrees`, because a cosine or dot product can be negative.
+        A[i, j] = score(i, j)              for "cosine" and "dot"
+        A[i, j] = exp(-d(i, j)² / 2σ²)     for "euclidean", where d is the distance
+
+    A[i, j] is the weight of the edge from j to i, which exists if j is among i's k best.
 
     Args:
-        x, k, metric, batch, loop: As for `topk_neighbors`. [B, N, D] gives one graph of B N nodes.
+        x: [N, D] points. [B, N, D] gives one graph of B N nodes, with no edges between the B parts.
+        k: Neighbours per point. A point with fewer candidates gets fewer edges.
+        metric: "cosine", "dot" or "euclidean", as for `topk_neighbors`.
+        batch: [N], each point's graph, in any order. A point searches only its own graph.
         symmetric: Return (A + Aᵀ)/2, with mutual edges merged.
+        loop: Whether a point is a candidate for itself.
         sigma: The Gaussian's width. By default, the mean neighbour distance within each graph.
+
+    Returns:
+        A `Graph` whose weights are differentiable in `x`. It has `absolute_degrees`, because a
+        cosine or a dot product can be negative.
     """
     if sigma is not None and not (metric == "euclidean" and 0 < sigma < math.inf):
         raise ValueError(
@@ -124,8 +135,8 @@ def topk_graph(
         )
     copies = 2 if symmetric else 1
     points, found = search_points("topk_graph", x, k, metric, batch, not loop, copies)
-    most_choosers = x.shape[-2] - int(not loop)  # a point is chosen only within its own graph
-    graph, score, share = scored_graph(*found, points.shape[0], symmetric, most_choosers)
+    most_out_degree = x.shape[-2] - int(not loop)  # a point is chosen only within its own graph
+    graph, score, share = scored_graph(*found, points.shape[0], symmetric, most_out_degree)
     incoming, outgoing, euclidean = graph.incoming, graph.transposed(), metric == "euclidean"
 
     factor = None if euclidean else share

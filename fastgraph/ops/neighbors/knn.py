@@ -74,10 +74,10 @@ def knn(
 
     Args:
         x, y: The candidates and the queries. They may be integers, or [N] for points on a line.
-        k: Any number. A query with fewer candidates gets fewer edges.
+        k: Neighbours per query. A query with fewer candidates gets fewer edges.
         batch_x, batch_y: [N] and [M], each point's graph, in any order.
         cosine: Short for `metric="cosine"`.
-        num_workers, batch_size: PyG's hints, not needed: the search runs on torch's threads.
+        num_workers, batch_size: Accepted as in PyG, and ignored. The search uses torch's threads.
         metric: "euclidean", the default, "cosine" or "dot".
 
     Returns:
@@ -101,10 +101,21 @@ def knn_graph(
     *,
     metric: str | None = None,
 ) -> Tensor:
-    """The `edge_index` [2, E] in which each point of `x` [N, D] hears from its k nearest points.
+    """Connects each point to its k nearest points, exactly.
 
-    The neighbours are in row 0, or in row 1 if `flow` is "target_to_source". With `loop`, a point
-    is a candidate for itself. The other arguments are as for `knn`.
+    Args:
+        x: [N, D] points. They may be integers, or [N] for points on a line.
+        k: Neighbours per point. A point with fewer candidates gets fewer edges.
+        batch: [N], each point's graph, in any order. A point searches only its own graph.
+        loop: Whether a point is a candidate for itself.
+        flow: "source_to_target" puts the neighbours in row 0, and "target_to_source" in row 1.
+        cosine: Short for `metric="cosine"`.
+        num_workers, batch_size: Accepted as in PyG, and ignored. The search uses torch's threads.
+        metric: "euclidean", the default, "cosine" or "dot".
+
+    Returns:
+        An `edge_index` [2, E] of int64. Each point's edges are best first, with ties to the lower
+        index.
     """
     op = "knn_graph"
     check_hints(op, num_workers, batch_size)
@@ -118,10 +129,15 @@ def knn_graph(
 def nearest(
     x: Tensor, y: Tensor, batch_x: Tensor | None = None, batch_y: Tensor | None = None
 ) -> Tensor:
-    """For each row of `x` [N, D], the nearest row of `y` [M, D], with ties to the lower index.
+    """For each point, the nearest point of a second set: out[i] = argmin_j ‖x[i] - y[j]‖.
 
-    `batch_x` [N] and `batch_y` [M] give each point's graph, in any order. The result is [N] int64.
-    A point that has no nearest point is a `ValueError`.
+    Args:
+        x, y: [N, D] and [M, D]. They may be integers, or [N] and [M] for points on a line.
+        batch_x, batch_y: [N] and [M], each point's graph, in any order.
+
+    Returns:
+        [N] int64, rows of `y`, with ties to the lower index. It raises `ValueError` if a point of
+        `x` is not finite, or its graph has no finite point in `y`.
     """
     x, y = coordinates(x, y)
     check_floats("nearest", "x", x, ("N", "D"))
@@ -129,4 +145,5 @@ def nearest(
     index = _nearest("nearest", y, x, 1, batch_y, batch_x, "euclidean")[:, 0]
     rule = "nearest: no row of x may be NaN or infinite, or lack a finite row of y in its graph"
     row = torch.arange(index.shape[0], device=index.device)
+    # Adding this zero makes the result depend on the check, so that a compiler keeps the check.
     return index + (require(row, index >= 0, "ValueError", rule) - row)

@@ -16,7 +16,8 @@ from .unit import unit_rows
 
 __all__ = ["METRICS", "Neighbors", "find_neighbors", "owners", "search_points", "topk_neighbors"]
 
-_MODEST_K = 256  # up to this, the padding of small graphs is not worth a look at `batch`
+# A larger k is cut to the size of the largest graph. Reading that from `batch` waits for a GPU.
+_SMALL_K = 256
 
 
 class Neighbors(NamedTuple):
@@ -31,7 +32,7 @@ class Sets(NamedTuple):
     base: Tensor | None  # [N, D], likewise
     query_batch: Tensor | None  # [Q] int64
     base_batch: Tensor | None  # [N] int64
-    graphs: int  # of equal size, if there are no batch vectors
+    graphs: int  # how many graphs of equal size the rows form, if there are no batch vectors
 
 
 def checked_sets(
@@ -42,7 +43,7 @@ def checked_sets(
     query_batch: Tensor | None,
     base_batch: Tensor | None,
 ) -> Sets:
-    """Points are [N, D] with optional batch vectors, or [B, N, D]."""
+    """Checks and flattens points that are [N, D] with optional batch vectors, or [B, N, D]."""
     check_option(op, "metric", metric, METRICS)
     check_floats(op, "x", query)
     if query.dim() not in (2, 3) or query.shape[-1] == 0:
@@ -72,8 +73,8 @@ def checked_sets(
     return Sets(query, base, query_batch, base_batch, graphs)
 
 
-def trimmed(sets: Sets, k: int, skip_self: bool) -> int:
-    """`k`, without columns that would hold only padding. One is kept."""
+def useful_k(sets: Sets, k: int, skip_self: bool) -> int:
+    """`k`, less the columns of the result that could hold only padding. At least one is kept."""
     points = sets.query if sets.base is None else sets.base
     batch = sets.query_batch if sets.base is None else sets.base_batch
     k = cut_to(k, lambda: max(points.shape[0] // max(sets.graphs, 1) - skip_self, 1))
@@ -81,7 +82,7 @@ def trimmed(sets: Sets, k: int, skip_self: bool) -> int:
         return k
 
     def for_the_largest_graph() -> int:
-        if k <= _MODEST_K:
+        if k <= _SMALL_K:
             return k
         return min(k, max(int(batch.unique(return_counts=True)[1].max()) - skip_self, 1))
 
@@ -112,7 +113,7 @@ def find_neighbors(
     """
     k = check_count(op, "k", k)
     sets = checked_sets(op, query, base, metric, query_batch, base_batch)
-    k = trimmed(sets, k, skip_self) if trim else k
+    k = useful_k(sets, k, skip_self) if trim else k
     check_slots(op, sets.query.shape[0], k)
     return Neighbors(*search(*sets, k, METRICS.index(metric), skip_self, math.inf))
 
@@ -122,11 +123,11 @@ def search_points(
 ) -> tuple[Tensor, Neighbors]:
     """The differentiable rows [N, D] that are searched, and their neighbours, without a gradient.
 
-    The result is trimmed. `copies` times its size must be within the size limit.
+    k is cut as by `useful_k`. `copies` times the result's size must be within the size limit.
     """
     k = check_count(op, "k", k)
     sets = checked_sets(op, x, None, metric, batch, None)
-    k = trimmed(sets, k, skip_self)
+    k = useful_k(sets, k, skip_self)
     check_slots(op, sets.query.shape[0], k, copies)
     options = (k, METRICS.index(metric), skip_self, math.inf)
     return sets.query, Neighbors(*search(sets.query.detach(), *sets[1:], *options))
@@ -145,11 +146,16 @@ def topk_neighbors(
 ) -> Neighbors:
     """Each point's k most similar points, exactly, without ever storing an N x N matrix.
 
+        "cosine":     score[i, j] = x[i]·x[j] / (‖x[i]‖ ‖x[j]‖), highest first; 0 for a zero row
+        "dot":        score[i, j] = x[i]·x[j], highest first
+        "euclidean":  score[i, j] = ‖x[i] - x[j]‖², lowest first
+
     Args:
         x: [N, D] points, or [B, N, D] for B graphs of equal size.
-        k: Any number. A row with fewer candidates is padded with index -1 and the worst score.
-        metric: "cosine", "dot", or "euclidean", whose score is the squared distance.
-        batch: [N], each point's graph, in any order.
+        k: Neighbours per point. A point with fewer candidates is padded with index -1 and an
+            infinitely bad score.
+        metric: "cosine", "dot" or "euclidean".
+        batch: [N], each point's graph, in any order. A point searches only its own graph.
         loop: Whether a point is a candidate for itself. It does not apply to `candidates`.
         candidates: [M, D] or [B, M, D], a second set to search in place of `x` itself.
         candidate_batch: [M], each candidate's graph, if `batch` is given.
@@ -160,8 +166,8 @@ def topk_neighbors(
     Returns:
         `index` (int64, into the node axis of `x` or `candidates`) and `score`, both [..., N, k],
         best first, with ties to the lower index. Scores are differentiable in both sets, and are
-        float32 for half-precision points. A point that is not finite is never chosen, chooses
-        nobody, and has NaN scores.
+        float32 for half-precision points. A point that is not finite is nobody's neighbour. It
+        has no neighbours itself, and its scores are NaN.
     """
     op, skip_self = "topk_neighbors", not loop and candidates is None
     if group is not None:

@@ -15,7 +15,7 @@ from ...dispatch import accumulator
 from ...dispatch.eager import from_values
 from ...dispatch.sizes import MAX_SIZE
 from .edges import check_hints, coordinates, edge_list, query_row
-from .op import Sets, check_slots, checked_sets, trimmed
+from .op import Sets, check_slots, checked_sets, useful_k
 from .search import METRICS, search
 
 _FIRST_K, _GROWTH = 64, 4
@@ -23,7 +23,7 @@ _EUCLIDEAN = METRICS.index("euclidean")
 
 
 def _squared(op: str, r: Any, dtype: torch.dtype) -> float:
-    """r², which in the scores' type is still above zero if r is."""
+    """Checks r and returns r². A positive r gives a square that is positive in the scores' type."""
     r = r.item() if isinstance(r, Tensor) and r.numel() == 1 else r
     if not (isinstance(r, (int, float, numbers.Real)) and float(r) >= 0):
         raise ValueError(f"{op}: r must be a number that is not negative, got {r!r}")
@@ -31,9 +31,14 @@ def _squared(op: str, r: Any, dtype: torch.dtype) -> float:
 
 
 def _search_again(sets: Sets, rows: Tensor, k: int, limit: float, skip_self: bool) -> Tensor:
-    """[rows, k] for some of the queries."""
-    own = sets.base is None
-    base, base_batch = (sets.query, sets.query_batch) if own else (sets.base, sets.base_batch)
+    """[rows, k]: repeats the search for some of the queries.
+
+    The kernels cannot skip a query's own row here, so this finds one more and removes that row.
+    """
+    among_itself = sets.base is None
+    base, base_batch = (
+        (sets.query, sets.query_batch) if among_itself else (sets.base, sets.base_batch)
+    )
     batch = None if sets.query_batch is None else sets.query_batch[rows]
     options = (1, k + skip_self, _EUCLIDEAN, False, limit)
     index = search(sets.query[rows], base, batch, base_batch, *options)[0]
@@ -44,7 +49,7 @@ def _search_again(sets: Sets, rows: Tensor, k: int, limit: float, skip_self: boo
 
 
 def _join(parts: list[Tensor], queries: int, row: int) -> Tensor:
-    """One list of edges in the order of their queries, from several that share no query."""
+    """Merges edge lists that have no query in common into one, in the order of the queries."""
     degrees = [torch.bincount(part[row], minlength=queries) for part in parts]
     ends = torch.stack(degrees).sum(0).cumsum(0)
     edges = ends.new_empty(2, sum(part.shape[1] for part in parts))
@@ -55,9 +60,10 @@ def _join(parts: list[Tensor], queries: int, row: int) -> Tensor:
 
 
 def _within(op: str, sets: Sets, r: Any, most: int | None, skip_self: bool, row: int) -> Tensor:
+    """The `edge_index` of each query's `most` nearest within `r`, with the queries in `row`."""
     limit, queries = _squared(op, r, sets.query.dtype), sets.query.shape[0]
     most = MAX_SIZE if most is None else check_count(op, "max_num_neighbors", most)
-    most = trimmed(sets, most, skip_self)
+    most = useful_k(sets, most, skip_self)
     k = from_values(sets.query, lambda: min(most, _FIRST_K), most)
     check_slots(op, queries, k)
     index = search(*sets, k, _EUCLIDEAN, skip_self, limit)[0]
@@ -96,7 +102,7 @@ def radius(
         r: The radius. A point at exactly this distance is left out, as in PyG.
         batch_x, batch_y: [N] and [M], each point's graph, in any order.
         max_num_neighbors: A query keeps its nearest this many, or all of them for None.
-        num_workers, batch_size: PyG's hints, not needed: the search runs on torch's threads.
+        num_workers, batch_size: Accepted as in PyG, and ignored. The search uses torch's threads.
 
     Returns:
         [2, E] int64: indices into `y`, then into `x`. Nearest first, with ties to the lower index.
@@ -123,10 +129,20 @@ def radius_graph(
     num_workers: int = 1,
     batch_size: int | None = None,
 ) -> Tensor:
-    """The `edge_index` [2, E] in which each point of `x` [N, D] hears from those closer than `r`.
+    """Connects each point i to the points j with ‖x[i] - x[j]‖ < r, exactly.
 
-    The neighbours are in row 0, or in row 1 if `flow` is "target_to_source". With `loop`, a point
-    is a candidate for itself. The other arguments are as for `radius`.
+    Args:
+        x: [N, D] points. They may be integers, or [N] for points on a line.
+        r: The radius. A point at exactly this distance is left out, as in PyG.
+        batch: [N], each point's graph, in any order. A point searches only its own graph.
+        loop: Whether a point is its own neighbour.
+        max_num_neighbors: A point keeps its nearest this many, or all of them for None.
+        flow: "source_to_target" puts the neighbours in row 0, and "target_to_source" in row 1.
+        num_workers, batch_size: Accepted as in PyG, and ignored. The search uses torch's threads.
+
+    Returns:
+        An `edge_index` [2, E] of int64. Each point's edges are nearest first, with ties to the
+        lower index.
     """
     op = "radius_graph"
     check_hints(op, num_workers, batch_size)

@@ -15,18 +15,21 @@ def _score(a: Tensor, b: Tensor, euclidean: bool) -> Tensor:
 
 
 def pair_scores(query: Tensor, base: Tensor, index: Tensor, euclidean: bool) -> Tensor:
-    """The differentiable scores [Q, k] of the pairs in `index`, with the padding's values."""
+    """The differentiable scores [Q, k] of the pairs in `index`. Padding gets infinity or NaN."""
     found = index >= 0
     chosen = gather(base, torch.where(found, index, base.shape[0]).flatten())
-    asking = torch.where(found[..., None], query[:, None], 0)
-    score = _score(asking, chosen.view(asking.shape), euclidean)
+    queries = torch.where(found[..., None], query[:, None], 0)
+    score = _score(queries, chosen.view(queries.shape), euclidean)
     finite = query.detach().isfinite().all(1, keepdim=True)
     padding = torch.where(finite, torch.inf if euclidean else -torch.inf, torch.nan)
     return torch.where(found, score, padding.to(score.dtype))
 
 
 def _choose(cost: Tensor, k: int, first: Tensor) -> Tensor:
-    """`first` plus the columns of each row's k lowest finite costs, ties to the lower, or -1."""
+    """The columns of each row's k lowest finite costs, plus `first`, and padded with -1.
+
+    Ties go to the lower column.
+    """
     cost = torch.where(cost.isfinite(), cost, torch.inf)
     cost = torch.cat([cost, cost.new_full((cost.shape[0], cost.shape[1], k), torch.inf)], 2)
     cost, order = stable_sort(cost, 2)
@@ -64,7 +67,10 @@ def select(
 
 
 def farthest(x: Tensor, distance: Tensor, samples: int) -> Tensor:
-    """The rows of one cloud [N, D] that farthest point sampling takes, from `distance` [N] on."""
+    """The rows of one cloud [N, D] that farthest point sampling takes.
+
+    `distance` [N] holds each point's initial distance, and so picks the first sample.
+    """
     x, taken = x.to(distance.dtype), []
     for _ in range(samples):
         taken.append(distance.argmax()[None])

@@ -1,7 +1,7 @@
-"""A search over the shards that several processes hold.
+"""A search over points that are sharded across several processes.
 
-Shards of candidates travel round a ring. A process searches one while it sends that one on and
-receives the next, so it holds three at most: these two, and its own.
+Shards of candidates are passed around a ring. A process searches one shard while it sends that one
+on and receives the next. So it holds at most three: those two, and its own.
 """
 
 import math
@@ -16,10 +16,10 @@ from torch import Tensor
 from .search import METRICS, search
 
 _DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
-_SHARED = ("width", "type", "k", "metric", "loop", "use of batch", "use of candidates")
+_MUST_MATCH = ("width", "type", "k", "metric", "loop", "use of batch", "use of candidates")
 
 
-def _exchange(row: list[int], device: torch.device, group: Any) -> list[list[int]]:
+def _all_gather(row: list[int], device: torch.device, group: Any) -> list[list[int]]:
     """Every process's `row`."""
     own = torch.tensor(row, device=device)
     rows = [torch.empty_like(own) for _ in range(dist.get_world_size(group))]
@@ -27,23 +27,28 @@ def _exchange(row: list[int], device: torch.device, group: Any) -> list[list[int
     return torch.stack(rows).tolist()
 
 
-def _agree(op: str, shard: Callable[[], Any], metric: str, skip_self: bool, group: Any) -> Any:
-    """The own sets, k and all shards' sizes. Bad input raises everywhere, so that nobody waits."""
+def _check_together(
+    op: str, shard: Callable[[], Any], metric: str, skip_self: bool, group: Any
+) -> Any:
+    """Returns this process's checked sets, k, and the sizes of all shards.
+
+    Bad input in one process raises in all of them, so that none is left waiting.
+    """
     on_gpu = dist.get_backend(group) == "nccl"
     device = torch.device("cuda", torch.cuda.current_device()) if on_gpu else torch.device("cpu")
     try:
         sets, k = shard()
     except (TypeError, ValueError):
-        _exchange([-1] * (1 + len(_SHARED)), device, group)
+        _all_gather([-1] * (1 + len(_MUST_MATCH)), device, group)
         raise
     points = sets.query if sets.base is None else sets.base
     options = [_DTYPES.index(points.dtype), k, METRICS.index(metric), skip_self]
     uses = [sets.query_batch is not None, sets.base is not None]
-    rows = _exchange([*points.shape, *options, *uses], points.device, group)
+    rows = _all_gather([*points.shape, *options, *uses], points.device, group)
     sizes, *columns = zip(*rows, strict=True)
     if -1 in sizes:
         raise ValueError(f"{op}: the process of rank {sizes.index(-1)} was given bad input")
-    for name, column in zip(_SHARED, columns, strict=True):
+    for name, column in zip(_MUST_MATCH, columns, strict=True):
         if len(set(column)) > 1:
             raise ValueError(f"{op}: the {name} must be the same in every process of the group")
     return sets, k, sizes
@@ -53,14 +58,14 @@ def _pass_on(held: list[Tensor], size: int, group: Any) -> tuple[list[Tensor], l
     """Starts sending `held` to the next rank, and receiving `size` rows from the one before."""
     rank, ranks = dist.get_rank(group), dist.get_world_size(group)
     after, before = (dist.get_global_rank(group, (rank + step) % ranks) for step in (1, -1))
-    coming = [x.new_empty(size, *x.shape[1:]) for x in held]
-    moves = [dist.P2POp(dist.isend, x, after, group) for x in held if x.numel()]
-    moves += [dist.P2POp(dist.irecv, x, before, group) for x in coming if x.numel()]
-    return coming, dist.batch_isend_irecv(moves) if moves else []
+    incoming = [x.new_empty(size, *x.shape[1:]) for x in held]
+    transfers = [dist.P2POp(dist.isend, x, after, group) for x in held if x.numel()]
+    transfers += [dist.P2POp(dist.irecv, x, before, group) for x in incoming if x.numel()]
+    return incoming, dist.batch_isend_irecv(transfers) if transfers else []
 
 
 def _merge(a: tuple[Tensor, Tensor], b: tuple[Tensor, Tensor], lowest_first: bool) -> Any:
-    """The best of two results (index, score), with ties to the lower index."""
+    """Merges two results (index, score) into their k best, with ties to the lower index."""
     index, score = (torch.cat(pair, 1) for pair in zip(a, b, strict=True))
     index, order = index.sort(1)
     score, order = score.gather(1, order).sort(dim=1, descending=not lowest_first, stable=True)
@@ -72,16 +77,21 @@ def _merge(a: tuple[Tensor, Tensor], b: tuple[Tensor, Tensor], lowest_first: boo
 def search_shards(
     op: str, shard: Callable[[], Any], metric: str, skip_self: bool, group: Any
 ) -> tuple[Tensor, Tensor]:
-    """The best of all shards for this process's queries. `shard()` checks its input: (sets, k)."""
+    """Searches all shards for this process's queries.
+
+    `shard()` checks this process's input, and returns its sets and k.
+    """
     if not isinstance(group, dist.ProcessGroup):
         raise TypeError(f"{op}: group must be a process group of this process, got {group!r}")
-    sets, k, sizes = _agree(op, shard, metric, skip_self, group)
+    sets, k, sizes = _check_together(op, shard, metric, skip_self, group)
     rank, ranks, starts = dist.get_rank(group), len(sizes), [0, *accumulate(sizes)]
     own = (sets.query, sets.query_batch) if sets.base is None else (sets.base, sets.base_batch)
     held, best = [x.detach().contiguous() for x in own if x is not None], None
     for step in range(ranks):
         owner = (rank - step) % ranks
-        coming, moves = _pass_on(held, sizes[owner - 1], group) if step + 1 < ranks else ([], [])
+        incoming, transfers = (
+            _pass_on(held, sizes[owner - 1], group) if step + 1 < ranks else ([], [])
+        )
         if step == 0:
             found = search(*sets, k, METRICS.index(metric), skip_self, math.inf)
         else:
@@ -91,8 +101,8 @@ def search_shards(
             )
         found = torch.where(found[0] < 0, -1, found[0] + starts[owner]), found[1]
         best = found if best is None else _merge(best, found, metric == "euclidean")
-        while moves:  # a finished move must let go of its shard
-            moves.pop().wait()
-        held = coming
+        while transfers:  # dropping each finished transfer frees its shard
+            transfers.pop().wait()
+        held = incoming
     assert best is not None
     return best

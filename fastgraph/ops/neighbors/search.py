@@ -1,4 +1,4 @@
-"""The search as a primitive, and its gradient."""
+"""The top-k search as a primitive, and its gradient."""
 
 from typing import Any
 
@@ -56,7 +56,7 @@ def _plain_topk(
 def _flops(
     query: Tensor, base: Tensor | None, query_batch: Any, base_batch: Any, graphs: int, *_: Any
 ) -> int:
-    """Every pair of a graph, as by the direct formula. The kernels skip most of them."""
+    """Counts every pair within a graph, as the direct formula would. The kernels skip most."""
     if query_batch is None:
         return 2 * query.numel() * len(query if base is None else base) // max(graphs, 1)
     candidates = (query_batch if base_batch is None else base_batch).sort()[0]
@@ -80,9 +80,10 @@ def _topk(
     skip_self: bool,
     limit: float,
 ) -> tuple[Tensor, Tensor]:
-    """Without `base`, the queries search themselves. Without batches, graphs are equal in size.
+    """Each query's k best rows of `base`: their indices and their scores, both [Q, k].
 
-    Squared distances that are not under `limit` are left out.
+    Without `base`, the queries search themselves. Without batch vectors, the rows form `graphs`
+    graphs of equal size. Squared distances that are not under `limit` are left out.
     """
     index = query.new_empty(query.shape[0], k, dtype=torch.int64)
     score = query.new_empty(query.shape[0], k, dtype=accumulator(query.dtype))
@@ -99,6 +100,8 @@ def _topk(
         begin, end = (query.new_empty(query.shape[0], dtype=torch.int32) for _ in range(2))
         kernels.graph_ranges(query_batch, base_batch, begin, end)
     else:
+        # Graph g has the candidates from g x longest on. With one more graph's worth of entries,
+        # a single array holds both where each query's range begins and where it ends.
         bounds = _multiples(longest, graphs + 1, query.device)
         bounds = bounds[:, None].expand(-1, query.shape[0] // graphs).contiguous().view(-1)
         begin, end = bounds[: query.shape[0]], bounds[-query.shape[0] :]

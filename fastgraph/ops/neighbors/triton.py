@@ -20,12 +20,12 @@ from .triton_scan import build_tree, scan
 
 # Up to both of these, scoring every pair takes less time than the launches that would avoid it.
 FEW_CANDIDATES, FEW_PRODUCTS = 2048, 1 << 27
-_LONGEST = 256  # keys in one query's list
+_MOST_KEYS = 256  # in one query's sorted list
 
 
 @triton.jit
 def _count_bits(x: tl.tensor) -> tl.tensor:
-    """Of uint32."""
+    """The number of set bits in each uint32."""
     x -= (x >> 1) & 0x55555555
     x = (x & 0x33333333) + ((x >> 2) & 0x33333333)
     return ((((x + (x >> 4)) & 0x0F0F0F0F) * 0x01010101) >> 24).to(tl.int32)
@@ -35,7 +35,11 @@ def _count_bits(x: tl.tensor) -> tl.tensor:
 def _candidates(
     first: tl.tensor, word: tl.tensor, before: tl.tensor, rank: tl.tensor, SIZE: tl.constexpr
 ) -> tl.tensor:
-    """The candidate of each `rank`, among entries whose `word` has `before` set bits before it."""
+    """Decodes shortlist entries: the candidate of the `rank`-th set bit of all `word`s in a row.
+
+    Bit b of an entry's `word` stands for the candidate `first` + b, and `before` counts the set
+    bits of earlier entries. One binary search finds the entry, and another the bit.
+    """
     entry = tl.zeros(word.shape, tl.int32)
     for level in tl.static_range(1, SIZE.bit_length()):
         further = entry + (SIZE >> level)
@@ -58,7 +62,7 @@ def _select(
     k: tl.tensor, skip_self: tl.tensor, limit: tl.tensor, WIDTH: tl.constexpr,
     DISTANCE: tl.constexpr, SIZE: tl.constexpr, BLOCK: tl.constexpr, ROWS: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Searches the lists that did not overflow."""
+    """Scores the shortlists that did not overflow, and writes their queries' results."""
     own = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     row = tl.minimum(own, queries - 1)
     lane = tl.arange(0, SIZE)[None, :]
@@ -93,7 +97,7 @@ def _select(
 
 
 def queries_per_program(size: int, block: int) -> int:
-    """Up to k = 64 a program is one warp, which scores 512 features at a time if it can."""
+    """As many queries as make about 512 terms at a time. Up to k = 64, a program is one warp."""
     return max(512 // (size * max(block, 8)), 1)
 
 
@@ -103,21 +107,21 @@ def topk(
 ) -> None:  # fmt: skip
     (queries, width), k = query.shape, index.shape[1]
     search, distance = Search(query, base, begin, end, index, score), metric == EUCLIDEAN.value
-    size, block = min(max(power_of_two(k), 32), _LONGEST), min(power_of_two(width), 16)
+    size, block = min(max(power_of_two(k), 32), _MOST_KEYS), min(power_of_two(width), 16)
     given = (queries, k, int(skip_self), ctypes.c_float(limit).value, width, distance, size, block)
-    rows, tiled = queries_per_program(size, block), queries_per_program(32, block) * 256 // size
+    rows, scan_rows = queries_per_program(size, block), queries_per_program(32, block) * 256 // size
 
-    few = longest <= FEW_CANDIDATES
+    few_candidates = longest <= FEW_CANDIDATES
     if width <= AXES:
-        tree = None if few else build_tree(search, size)
-        return scan(search, tree, None, given, max(tiled // 4, 1), metric)
+        tree = None if few_candidates else build_tree(search, size)
+        return scan(search, tree, None, given, max(scan_rows // 4, 1), metric)
     rank = k + skip_self  # the filter counts a point among its own candidates
-    small = few and queries * longest * max(width, 32) <= FEW_PRODUCTS
+    small = few_candidates and queries * longest * max(width, 32) <= FEW_PRODUCTS
     if small or rank > min(MOST_K, longest // 2) or width > MOST_WIDTH:
-        return scan(search, None, None, given, tiled, metric)
+        return scan(search, None, None, given, scan_rows, metric)
 
     lists = shortlist(query, base, begin, end, metric, rank)
     options = {"num_warps": max(size // 64, 1), "num_stages": 1, "enable_fp_fusion": False}
     own = (search, lists, *lists.entries.shape[1:], *given, rows)
     launch(_select, ceil_div(queries, rows), query, *own, **options, **never_spill())
-    scan(search, None, lists, given, tiled, metric)
+    scan(search, None, lists, given, scan_rows, metric)

@@ -1,7 +1,7 @@
 """The direct formula, and the sorted lists in registers that Triton's searches merge scores into.
 
 A key is (cost << 32) | candidate, so that ties go to the lower index. A k above the list's size
-takes several rounds, each for the keys above the last one of the round before.
+takes several rounds. Each round finds the keys above `floor`, the last key of the round before.
 """
 
 from typing import NamedTuple
@@ -28,7 +28,7 @@ class Search(NamedTuple):
 
 @triton.jit
 def sum_in_pairs(terms: tl.tensor, BLOCK: tl.constexpr) -> tl.tensor:
-    """Over the last of three axes. The order of a longer `tl.sum` would depend on the layout."""
+    """Sums the last of three axes in a fixed order. That of `tl.sum` depends on the layout."""
     for _ in tl.static_range(1, BLOCK.bit_length()):
         terms = tl.sum(
             tl.reshape(terms, (terms.shape[0], terms.shape[1], terms.shape[2] // 2, 2)), 3
@@ -41,8 +41,11 @@ def scores(
     query: tl.tensor, base: tl.tensor, row: tl.tensor, j: tl.tensor,
     WIDTH: tl.constexpr, BLOCK: tl.constexpr, DISTANCE: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
-    """For queries `row` [rows, 1] and candidates `j` [rows or 1, size]. Every pair sums in one
-    order, which gives both of its ends the same bits."""
+    """The scores of the queries `row` [rows, 1] with the candidates `j` [rows or 1, size].
+
+    Every pair is summed in the same order, so its score has the same bits whichever of the two is
+    the query.
+    """
     total = tl.zeros((row.shape[0], j.shape[1], BLOCK), tl.float32)
     for start in range(0, WIDTH, BLOCK):
         column = start + tl.arange(0, BLOCK)[None, None, :]
@@ -57,7 +60,7 @@ def scores(
 def make_keys(
     score: tl.tensor, j: tl.tensor, limit: tl.tensor, DISTANCE: tl.constexpr
 ) -> tl.tensor:
-    """EMPTY unless the size of the score is under `limit`. Both zeros tie."""
+    """The pairs' keys, or EMPTY where |score| is not under `limit`. -0 and 0 tie."""
     bits = score.to(tl.int32, bitcast=True)
     cost = tl.where(bits < 0, -(bits & 0x7FFFFFFF), bits) * (1 if DISTANCE else -1)
     return tl.where(tl.abs(score) < limit, (cost.to(tl.int64) << 32) | j, EMPTY)
@@ -67,10 +70,10 @@ def make_keys(
 def merge(
     best: tl.tensor, worst: tl.tensor, key: tl.tensor, live: tl.tensor, last: tl.tensor
 ) -> tl.tuple:
-    """The lists with their `live` keys merged in, and their keys at the place `last`."""
+    """Merges the `live` keys into the lists. Also returns each list's key at position `last`."""
     live &= key < worst
     if tl.max(live.to(tl.int32)) > 0:
-        # The lesser of a rising and a falling list is the better half of both.
+        # The minimum of an ascending and a descending list holds the lower half of their keys.
         falling = tl.sort(tl.where(live, key, EMPTY), descending=True)
         best = tl.bitonic_merge(tl.minimum(best, falling))
         lane = tl.arange(0, best.shape[1])[None, :]
@@ -82,12 +85,13 @@ def merge(
 def _padding(
     query: tl.tensor, row: tl.tensor, WIDTH: tl.constexpr, DISTANCE: tl.constexpr
 ) -> tl.tensor:
-    faults = tl.zeros(row.shape, tl.int32)
+    """The score of a padding entry: the worst infinity, or NaN if the query is not finite."""
+    not_finite = tl.zeros(row.shape, tl.int32)
     for start in range(0, WIDTH, 32):
         column = start + tl.arange(0, 32)[None, :]
         q = tl.load(query + row * WIDTH + column, column < WIDTH, 0.0).to(tl.float32)
-        faults += tl.sum(tl.where(tl.abs(q) < INFINITY, 0, 1), 1, keep_dims=True)
-    return tl.where(faults == 0, INFINITY if DISTANCE else -INFINITY, float("nan"))
+        not_finite += tl.sum(tl.where(tl.abs(q) < INFINITY, 0, 1), 1, keep_dims=True)
+    return tl.where(not_finite == 0, INFINITY if DISTANCE else -INFINITY, float("nan"))
 
 
 @triton.jit

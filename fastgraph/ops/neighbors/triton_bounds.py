@@ -1,20 +1,24 @@
 """Prepares points so that a float16 matrix product bounds their float32 scores from both sides.
 
-docs/neighbors.md proves the bound, and names its terms. A row is stored as its direction in
-float16, beside its length, so no scale of data overflows. The product's relative error ρ has:
+docs/neighbors.md derives the bound, and defines its terms. A row is stored as its direction in
+float16 and its length, so no scale of data overflows. The product's relative error ρ is the sum of
 
     2^-10      from rounding both directions to 11 bits. A narrow row also stores what that rounding
                lost, as [high, low, high] against [high, high, low], and this falls to 2^-20.
     K 2^-22    from summing K products, even if tensor cores truncate and flush subnormals.
 
-The direct formula has n <= D / 16 + 6 roundings, and a row's own sums m <= D. Twice the bound is
-bias[c] - factor[q] length[c] product,  up to a constant of the query and a margin of each point.
-For "dot" the centre is zero, and the bound is divided by |q|, which leaves the candidate's margin
-alone. Margins take a squared length to be at least 2^-100, which covers underflow. A row so long
-that a score might overflow has infinite margins.
+The direct formula has n <= D / 16 + 6 roundings, and a row's own sums have m <= D. Up to a constant
+for each query, twice a pair's cost lies within both points' margins of
 
-Rows are like counts if the centre is zero and no direction has an entry that is negative, or too
-small for float16. A product of 0 then means that a pair has no feature in common, and scores 0.
+    bias[c] - factor[q] length[c] product.
+
+For "dot" the centre is zero and the cost is divided by |q|, so only the candidate has a margin.
+Margins take a squared length to be at least 2^-100, which covers underflow. A row so long that a
+score might overflow has infinite margins.
+
+Sparse rows often tie at a product of exactly 0. A float16 product of 0 proves that a pair has no
+feature in common, unless some row "hides overlap": its direction has an entry that is negative or
+too small for float16, or the centre is not zero.
 """
 
 from typing import NamedTuple
@@ -37,16 +41,18 @@ _ROWS = tl.constexpr(32)
 
 class Packed(NamedTuple):
     direction: Tensor  # [padded rows, depth] float16
-    length: Tensor  # these are [padded rows]
-    lower: Tensor
-    upper: Tensor
-    factor: Tensor
-    margin: Tensor
+    length: Tensor  # [padded rows], as are the next five
+    lower: Tensor  # as a candidate: its bias minus its margin
+    upper: Tensor  # its bias plus its margin
+    factor: Tensor  # as a query: what its products are multiplied by
+    margin: Tensor  # as a query
     zero: Tensor  # 1 for a row of zeros
-    flags: Tensor | None  # for products, [2] int32: whether a row is not finite, or not like counts
+    # [2] int32, or None for distances: whether any row is not finite, and whether any hides overlap
+    flags: Tensor | None
 
 
 def is_split(width: int) -> bool:
+    """Whether rows are narrow enough to store their float16 rounding errors too."""
     return 3 * width <= RESIDENT.value
 
 
@@ -60,8 +66,10 @@ def depth_of(width: int) -> int:
 def _centre(
     base: tl.tensor, candidates: tl.tensor, column: tl.tensor, WIDTH: tl.constexpr
 ) -> tl.tensor:
-    """Near the median of 16 evenly spaced candidates, so an outlier cannot move it. Minima and
-    maxima do not round, which gives every program of every launch the same bits."""
+    """Approximates the median of 16 evenly spaced candidates, so that outliers do not move it.
+
+    Minima and maxima do not round, so every program of every launch finds the same centre.
+    """
     sample = 4 * tl.arange(0, 4)[:, None, None] + tl.arange(0, 4)[None, :, None]
     row = sample.to(tl.int64) * candidates // 16
     x = tl.load(base + row * WIDTH + column[None, :, :], column[None, :, :] < WIDTH, 0.0)
@@ -96,8 +104,8 @@ def _pack(
     along = tl.zeros((_ROWS, 1), tl.float32)
     along_size = tl.zeros((_ROWS, 1), tl.float32)
     used = tl.zeros((_ROWS, 1), tl.int32)
-    unlike = tl.zeros((_ROWS, 1), tl.int32)
-    faults = tl.zeros((_ROWS, 1), tl.int32)
+    hides_overlap = tl.zeros((_ROWS, 1), tl.int32)
+    not_finite = tl.zeros((_ROWS, 1), tl.int32)
     for start in range(0, WIDTH, BLOCK):
         column = start + tl.arange(0, BLOCK)[None, :]
         given, centre = _points(x, base, candidates, row, live, column, WIDTH, METRIC)
@@ -106,8 +114,8 @@ def _pack(
         along_size += tl.sum(tl.abs(centre * centred), 1, keep_dims=True)
         square += tl.sum(centred * centred, 1, keep_dims=True)
         given_square += tl.sum(given * given, 1, keep_dims=True)
-        faults += tl.sum(tl.where(tl.abs(given) < INFINITY, 0, 1), 1, keep_dims=True)
-    finite = live & (faults == 0)
+        not_finite += tl.sum(tl.where(tl.abs(given) < INFINITY, 0, 1), 1, keep_dims=True)
+    finite = live & (not_finite == 0)
     bounded = finite & (square < 2.0**120)
     magnitude = tl.where(bounded, tl.maximum(square, 2.0**-100), 1.0)
     length = tl.sqrt(magnitude)
@@ -118,8 +126,8 @@ def _pack(
         given, centre = _points(x, base, candidates, row, live, column, WIDTH, METRIC)
         direction = tl.where(bounded, (given - centre) * (_UNIT / length), 0.0)
         used += tl.sum(tl.where(given != 0, 1, 0), 1, keep_dims=True)
-        odd = (centre != 0) | ((given != 0) & (direction < 2.0**-10))
-        unlike += tl.sum(tl.where(odd, 1, 0), 1, keep_dims=True)
+        hides = (centre != 0) | ((given != 0) & (direction < 2.0**-10))
+        hides_overlap += tl.sum(tl.where(hides, 1, 0), 1, keep_dims=True)
         if SPLIT:
             low = direction - direction.to(tl.float16).to(tl.float32)
             direction = tl.where(place // WIDTH == 1, low, direction)
@@ -137,9 +145,9 @@ def _pack(
     # A row that is not finite passes no test, and one that is merely too long passes all.
     unbounded = tl.where(finite, INFINITY, -INFINITY)
     tl.store(out.zero + row, tl.where(used == 0, 1.0, 0.0))
-    if out.flags is not None:  # here a pair for each program
-        tl.store(out.flags + 2 * tl.program_id(0), tl.max(tl.where(live, faults, 0)))
-        tl.store(out.flags + 2 * tl.program_id(0) + 1, tl.max(tl.where(live, unlike, 0)))
+    if out.flags is not None:  # each program writes its own two, and `pack` combines them
+        tl.store(out.flags + 2 * tl.program_id(0), tl.max(tl.where(live, not_finite, 0)))
+        tl.store(out.flags + 2 * tl.program_id(0) + 1, tl.max(tl.where(live, hides_overlap, 0)))
     tl.store(out.length + row, length)
     tl.store(out.lower + row, tl.where(bounded, bias - margin, -unbounded))
     tl.store(out.upper + row, tl.where(bounded, bias + margin, INFINITY))
@@ -148,7 +156,7 @@ def _pack(
 
 
 def pack(x: Tensor, base: Tensor, metric: int) -> Packed:
-    """The rows of `x`, about the centre of `base`."""
+    """Packs the rows of `x`, after subtracting the centre of `base`."""
     width, depth = x.shape[1], depth_of(x.shape[1])
     padded = PADDING * ceil_div(x.shape[0], PADDING)
     programs = padded // _ROWS.value

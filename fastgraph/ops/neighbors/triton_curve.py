@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ...dispatch.triton_launch import ceil_div, launch
 
-AXES = 4  # the most that the curve follows
+AXES = 4  # the most dimensions that the curve can have
 _ROWS, _SAMPLE = tl.constexpr(256), tl.constexpr(32)
 
 
@@ -16,10 +16,13 @@ def _curve_keys(
     x: tl.tensor, groups: tl.tensor, keys: tl.tensor, points: tl.tensor, bits: tl.tensor,
     WIDTH: tl.constexpr,
 ) -> None:  # fmt: skip
-    """A key is the point's group, and then its cell's place on the curve. Cells are cubes over
-    eight times the spread of a sample, without its extremes. Points outside go to the nearest."""
+    """A point's sort key is its group, and then its cell's position on the curve.
+
+    Cells are cubes, and together cover eight times the spread of a sample without its extremes.
+    Points outside go to the nearest cell.
+    """
     axis, n = tl.arange(0, 4)[:, None], tl.arange(0, _SAMPLE)[None, :].to(tl.int64)
-    # Jittered, so that equal graphs in a batch do not all give their first point.
+    # The offsets vary, so that equal graphs in a batch are not sampled only at their first points.
     sampled = (n * points + n * 0x3779B9 % points) // _SAMPLE
     sample = tl.load(x + sampled * WIDTH + axis, axis < WIDTH, 0.0).to(tl.float32)
     sample = tl.sort(tl.where(tl.abs(sample) < 2.0**100, sample, 0.0))
@@ -40,7 +43,7 @@ def _curve_keys(
 
 
 def curve_order(x: Tensor, groups: Tensor) -> Tensor:
-    """The order of the rows `x` [N, D] by their `groups` [N], all under 2^32, and the curve."""
+    """Orders the rows `x` [N, D] by `groups` [N], all under 2^32, and then along the curve."""
     points, width = x.shape
     keys = x.new_empty(points, dtype=torch.int64)
     bits = min(31 // width, 24)

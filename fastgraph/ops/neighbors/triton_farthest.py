@@ -1,8 +1,9 @@
 """Farthest point sampling in Triton. `csrc/neighbors/topk.h` says what it computes.
 
-A program owns a cloud, which it cuts into blocks of consecutive points. Each block has a bounding
-box and knows its farthest point. A new sample can change only the blocks whose box is nearer to it
-than that, so large clouds are first sorted along a curve, which makes the boxes small.
+A program owns a cloud, which it cuts into blocks of consecutive points. Each block stores a
+bounding box, its farthest point, and that point's distance from the samples so far. A new sample
+can change a block only if it is nearer to the box than that distance. Large clouds are first sorted
+along a Morton curve, which makes the boxes small.
 """
 
 import torch
@@ -17,12 +18,12 @@ from .triton_curve import AXES, curve_order
 
 _TAKEN = tl.constexpr(reference.TAKEN)
 _BLOCK = tl.constexpr(1024)  # points, and also boxes tested at once
-_NOBODY = tl.constexpr(-(2**63))
+_NO_KEY = tl.constexpr(-(2**63))
 
 
 @triton.jit
 def _key(distance: tl.tensor, row: tl.tensor) -> tl.tensor:
-    """Greater for the farther point, and then for the lower row."""
+    """A key that is greater for a farther point, and on a tie for the lower row."""
     bits = distance.to(tl.int32, bitcast=True)
     return (tl.where(bits < 0, -(bits & 0x7FFFFFFF), bits).to(tl.int64) << 32) | (0x7FFFFFFF - row)
 
@@ -33,14 +34,17 @@ def _sample(
     first_sample: tl.tensor, index: tl.tensor, boxes: tl.tensor, keys: tl.tensor, points: tl.tensor,
     slots: tl.tensor, WIDTH: tl.constexpr, BOXED: tl.constexpr,
 ) -> None:  # fmt: skip
-    """`columns` [WIDTH, points], `rows` and `distance` are in the curve's order. `boxes` is
-    [low or high, BOXED, slots] over the first BOXED features, and `keys` is [slots]."""
+    """Takes one cloud's samples.
+
+    `columns` [WIDTH, points], `rows` and `distance` are in the curve's order. `boxes` is [low or
+    high, BOXED, slots] over the first BOXED features, and `keys` is [slots].
+    """
     cloud = tl.program_id(0)
     begin, end = tl.load(first_point + cloud), tl.load(first_point + cloud + 1)
     blocks, first_slot = tl.cdiv(end - begin, _BLOCK), begin // _BLOCK + cloud
     lane, points, slots = tl.arange(0, _BLOCK), points.to(tl.int64), slots.to(tl.int64)
 
-    best = tl.full((), _NOBODY, tl.int64)
+    best = tl.full((), _NO_KEY, tl.int64)
     for block in range(blocks):
         j = begin + block * _BLOCK + lane
         own = tl.load(distance + j, j < end, _TAKEN)
@@ -57,10 +61,10 @@ def _sample(
         tl.debug_barrier()  # other threads read what the last step wrote
         winner, taken = best, 0x7FFFFFFF - (best & 0x7FFFFFFF)
         tl.store(index + out, taken)
-        best = tl.full((), _NOBODY, tl.int64)
+        best = tl.full((), _NO_KEY, tl.int64)
         for first in range(0, blocks, _BLOCK):
             slot, live = first_slot + first + lane, first + lane < blocks
-            known = tl.load(keys + slot, live, _NOBODY)
+            known = tl.load(keys + slot, live, _NO_KEY)
             gap = tl.zeros((_BLOCK,), tl.float32)
             for d in tl.static_range(BOXED):
                 q = tl.load(x + taken * WIDTH + d).to(tl.float32)

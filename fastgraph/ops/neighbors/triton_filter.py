@@ -7,8 +7,8 @@ tiles are computed twice, with a few instructions a pair and nothing that depend
    different candidates, so the k-th least of them is a ceiling on the k-th best cost. With 3 k
    positions, about 1.2 k candidates are under it.
 2. The candidates whose lower bound is not above the ceiling are listed, 32 to a word of bits.
-   Where no score can be below 0, as for a zero query or for counts, the first k candidates beat all
-   later ones that score 0, and those are not listed.
+   Where no score can be below 0, as for a zero query or for bags of words, the first k candidates
+   beat all later ones that score 0, and those are not listed.
 
 A program owns a block of queries and every `splits`-th tile of their candidates. Splitting fills
 the GPU when queries are few, and supplies more positions when k is large. The bounds are those of
@@ -27,8 +27,8 @@ from .triton_bounds import INFINITY, LARGEST, PADDING, RESIDENT, Packed, depth_o
 
 _TILE = tl.constexpr(64)  # candidates. A warp has 16 queries: 32 products and 32 minima a thread.
 _PROGRAMS = 384  # about three for each multiprocessor of a large GPU
-_SPARE_ENTRIES = 1 << 24  # lists get generous room, while all of them together stay under this
-MOST_K, MOST_WIDTH = 1024, 1 << 15  # what the ceiling's sort, and the error bound, allow
+_SPARE_ENTRIES = 1 << 24  # lists get extra room, as long as all together stay under this
+MOST_K, MOST_WIDTH = 1024, 1 << 15  # the limits of the ceiling's sort and of the error bound
 
 
 class Lists(NamedTuple):
@@ -38,6 +38,7 @@ class Lists(NamedTuple):
 
 @triton.jit
 def longest_list(lists: Lists, row: tl.tensor, splits: tl.tensor) -> tl.tensor:
+    """The greatest count among each query's splits."""
     longest = tl.zeros(row.shape, tl.int32)
     for start in range(0, splits, 32):
         split = start + tl.arange(0, 32)[None, :]
@@ -48,7 +49,11 @@ def longest_list(lists: Lists, row: tl.tensor, splits: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _products(own: tl.tensor, query: tl.tensor, base: tl.tensor, DEPTH: tl.constexpr) -> tl.tensor:
-    """`query` and `base` point at the rows' directions. `own` holds the former's, if they fit."""
+    """One tile's products.
+
+    `query` and `base` point at the rows' directions. `own` holds the queries' directions, if they
+    fit on chip.
+    """
     if DEPTH <= RESIDENT:
         total = tl.dot(own, tl.load(base[None, :] + tl.arange(0, DEPTH)[:, None]))
     else:
@@ -86,7 +91,7 @@ def _sweep(
     splits: tl.tensor, minima: tl.tensor, ceilings: tl.tensor, lists: Lists, room: tl.tensor,
     rank: tl.tensor, QUERIES: tl.constexpr, DEPTH: tl.constexpr, SPLIT_WIDTH: tl.constexpr,
 ) -> None:  # fmt: skip
-    """The first step if it is given `minima` [queries, splits, _TILE], and else the second."""
+    """Step 1 if it is given `minima` [queries, splits, _TILE], and otherwise step 2."""
     blocks = tl.cdiv(queries, QUERIES)
     split = tl.program_id(0) // blocks
     row = (tl.program_id(0) % blocks).to(tl.int64) * QUERIES + tl.arange(0, QUERIES)
@@ -99,7 +104,7 @@ def _sweep(
     own = 0
     if DEPTH <= RESIDENT:
         place = tl.arange(0, DEPTH)
-        if SPLIT_WIDTH:  # the second and third parts change places
+        if SPLIT_WIDTH:  # turns [high, low, high] into [high, high, low]
             part = place // SPLIT_WIDTH
             place += tl.where(part == 1, SPLIT_WIDTH, 0) - tl.where(part == 2, SPLIT_WIDTH, 0)
         own = tl.load(directions[:, None] + place[None, :])
@@ -111,11 +116,11 @@ def _sweep(
         ceiling = tl.load(ceilings + row, live, float("nan"))
         count = tl.zeros((QUERIES,), tl.int32)
         at = row * room * splits + split
-        if base.flags is not None:  # later candidates must beat this product, or lose by index
-            unlike = tl.load(query.flags + 1)  # type: ignore[operator]
-            counts = tl.load(base.flags + 1) + unlike == 0
+        if base.flags is not None:  # past the first k, only a product above `tied` can win
+            hides_overlap = tl.load(query.flags + 1)  # type: ignore[operator]
+            shows_overlap = tl.load(base.flags + 1) + hides_overlap == 0
             zero = (tl.load(query.zero + row) != 0) & (tl.load(base.flags) == 0)
-            tied = tl.where(zero, INFINITY, tl.where(counts, 0.0, -INFINITY))
+            tied = tl.where(zero, INFINITY, tl.where(shows_overlap, 0.0, -INFINITY))
 
     start, stop = tl.min(begin) // _TILE + split, (tl.max(end) - 1) // _TILE + 1
     for tile in tl.range(start, stop, splits, num_stages=3 if DEPTH <= RESIDENT else None):
@@ -168,7 +173,8 @@ def shortlist(
     """Lists that hold each query's `rank` best candidates."""
     queries, width = query.shape
     depth = depth_of(width)
-    # Three programs of 64 queries share a multiprocessor. Deep rows are bound by traffic instead.
+    # Three programs of 64 queries fit on a multiprocessor. Wide rows are limited by memory traffic,
+    # which larger blocks reduce.
     block = 64 if depth <= RESIDENT.value else PADDING
     blocks, tiles = ceil_div(queries, block), ceil_div(base.shape[0], _TILE.value)
     to_fill = min(ceil_div(_PROGRAMS, blocks), tiles // 4, 128)
@@ -178,19 +184,19 @@ def shortlist(
     room = min(room, 2 * ceil_div(tiles, splits))
 
     candidates = pack(base, base, metric)
-    asking = candidates if query is base else pack(query, base, metric)
+    packed_queries = candidates if query is base else pack(query, base, metric)
     minima, ceilings = scratch(query, queries, splits, _TILE.value), scratch(query, queries)
     entries = query.new_empty(queries, room, splits, dtype=torch.int64)
     lists = Lists(entries, query.new_empty(queries, splits, dtype=torch.int32))
 
     def sweep(*results: object) -> None:
-        given = (asking, candidates, begin, end, queries, splits, *results, room, rank)
+        given = (packed_queries, candidates, begin, end, queries, splits, *results, room, rank)
         shape = (block, depth, width if is_split(width) else 0)
         launch(_sweep, blocks * splits, query, *given, *shape, num_warps=block // 16)
 
     sweep(minima, None, None)
     rows, folds = max(1024 // positions, 1), splits * _TILE.value // positions
-    given = (minima, asking.margin, ceilings, queries, folds, rank, rows, positions)
+    given = (minima, packed_queries.margin, ceilings, queries, folds, rank, rows, positions)
     launch(_ceilings, ceil_div(queries, rows), query, *given)
     sweep(None, ceilings, lists)
     return lists

@@ -194,7 +194,7 @@ def _scan(
 def scan(
     search: Search, tree: Tree | None, lists: Lists | None, given: tuple, rows: int, metric: int
 ) -> None:
-    """`given` are the kernel's arguments from `queries` to BLOCK, and `rows` is ROWS."""
+    """Launches `_scan`. `given` holds its arguments from `queries` to BLOCK. `rows` is ROWS."""
     room, splits = (0, 0) if lists is None else lists.entries.shape[1:]
     options = {"num_warps": 4, "num_stages": 1, "enable_fp_fusion": False}
     arguments = (search, tree, lists, room, splits, *given, rows, None if tree is None else metric)

@@ -1,4 +1,4 @@
-"""Rows of length one in Triton, and their gradient. `csrc/neighbors/topk.h` has the contracts."""
+"""Scales rows to length one, with the gradient. `csrc/neighbors/topk.h` has the contracts."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ def _unit_rows(
     x: tl.tensor, out: tl.tensor, length: tl.tensor, rows: tl.tensor, WIDTH: tl.constexpr,
     ROWS: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Dividing by the largest entry first keeps the squares in range."""
+    """Dividing by the largest entry first keeps the squares from overflowing or underflowing."""
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     live = row < rows
     largest, total = tl.zeros((ROWS, 1), tl.float32), tl.zeros((ROWS, 1), tl.float32)

@@ -1,4 +1,4 @@
-"""Rows of length one, which turn a cosine into a dot product."""
+"""Scales rows to length one, which turns a cosine into a dot product."""
 
 from typing import Any
 
@@ -9,7 +9,10 @@ from ...dispatch import accumulator, dense, differentiable, primitive
 
 
 def _plain_unit_rows(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Dividing by the largest entry first keeps the squares from overflowing or vanishing."""
+    """The scaled rows and their lengths.
+
+    Dividing by the largest entry first keeps the squares from overflowing or underflowing.
+    """
     largest = x.detach().abs().amax(1, keepdim=True)
     zero = largest == 0
     largest = largest.masked_fill(zero, 1)
