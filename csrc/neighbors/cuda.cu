@@ -25,33 +25,6 @@ __global__ void __launch_bounds__(kThreads) widen_kernel(const WidenArgs a) {
   store<float, 4>(a.out, quad * 4, x);
 }
 
-struct SampleArgs {
-  const float* points;
-  float* out;  // [2, width]
-  DataFlags* flags;
-  int rows, width;
-};
-
-// A warp finds one feature's median and spread. It sorts 32 values, one from each 32nd of the rows.
-__global__ void __launch_bounds__(kThreads) sample_kernel(const SampleArgs a) {
-  const int64_t feature = warp_index(), lane = lane_index();
-  if (feature >= a.width) return;
-  // The offsets vary, so that a batch of equal graphs is not sampled only at each graph's first
-  // point.
-  const int64_t row = (lane * a.rows + lane * 0x9e3779b9 % max(a.rows, 1)) / kWarp;
-  const float x = load_or(kInfinity, a.points, row * a.width + feature, a.rows > 0);
-  const Key key = sort_keys(is_finite(x) ? make_key(x, 0) : kNoKey);
-  const int count = __popc(__ballot_sync(kAllLanes, key != kNoKey));
-  const float value = key == kNoKey ? 0 : cost_of(key);
-  const float median = __shfl_sync(kAllLanes, value, count / 2);
-  const float low = __shfl_sync(kAllLanes, value, count / 16);
-  const float high = __shfl_sync(kAllLanes, value, max(count - 1 - count / 16, 0));
-  if (lane > 0) return;
-  if (feature == 0) *a.flags = {};
-  a.out[feature] = median;
-  a.out[a.width + feature] = fminf(high - low, kLargest);
-}
-
 }  // namespace
 
 const float4* widened(const void* points, Dtype dtype, int64_t rows, int width,
@@ -65,15 +38,6 @@ const float4* widened(const void* points, Dtype dtype, int64_t rows, int width,
                    args);
   });
   return reinterpret_cast<const float4*>(args.out);
-}
-
-Sample sample_features(const Search& s, const Context& context) {
-  const int width = s.quads * 4;
-  float* out = context.scratch<float>(2 * int64_t(width) + sizeof(DataFlags) / sizeof(float));
-  DataFlags* flags = reinterpret_cast<DataFlags*>(out + 2 * int64_t(width));
-  const SampleArgs args{reinterpret_cast<const float*>(s.base), out, flags, s.candidates, width};
-  context.launch(sample_kernel, ceil_div(width, kWarps), args);
-  return {reinterpret_cast<const float4*>(out), flags};
 }
 
 void run(const TopkArgs& a, const Context& context) {

@@ -5,9 +5,22 @@
 namespace fg::cuda {
 namespace {
 
+struct CentreArgs {
+  Search search;
+  Centre out;
+};
+
+// A block takes one quad, and each of its four warps one feature.
+__global__ void __launch_bounds__(kThreads) centre_kernel(const CentreArgs a) {
+  static_assert(kWarps == 4);
+  const float median = sample_feature(a.search, int(warp_index())).median;
+  if (lane_index() == 0) a.out.median[warp_index()] = median;
+  if (thread_index() == 0) *a.out.flags = {};
+}
+
 struct DirectionArgs {
   const float4* points;
-  Sample sample;
+  Centre centre;
   int rows, quads;
   bool euclidean;
   Directions out;
@@ -20,7 +33,7 @@ __global__ void __launch_bounds__(kThreads) direction_kernel(const DirectionArgs
     return load<float, 4>(a.points, (row * a.quads + quad) * 4, row < a.rows && quad < a.quads);
   };
   const auto median = [&](int quad) {
-    return load<float, 4>(a.sample.median, quad * 4, a.sample.median && quad < a.quads);
+    return load<float, 4>(a.centre.median, quad * 4, a.centre.median && quad < a.quads);
   };
 
   enum { kSquare, kAlongCentre, kNotFinite, kNotCentre, kNotZero, kSums };
@@ -53,7 +66,7 @@ __global__ void __launch_bounds__(kThreads) direction_kernel(const DirectionArgs
   if (a.euclidean) {
     h = sums[kSquare] / 2;
     slack = (4 * a.quads + 16) * 0x1p-21f * h;
-  } else if (a.sample.median) {
+  } else if (a.centre.median) {
     const float centre = sqrtf(float(centre_square)), own = sqrtf(sums[kSquare]);
     const int n = 4 * ((a.quads + kSlabQuads - 1) / kSlabQuads) + 3;
     h = -sums[kAlongCentre] - float(centre_square) / 2;
@@ -86,7 +99,7 @@ __global__ void __launch_bounds__(kThreads) direction_kernel(const DirectionArgs
     store<__half, 2>(pair, row % 2 * 2, &z[0]);
     store<__half, 2>(pair, row % 2 * 2 + 4, &z[2]);
   }
-  DataFlags* flags = a.sample.flags;
+  DataFlags* flags = a.centre.flags;
   if (!flags || padding) return;
   // Reading first spares dense data a store to the same address from every thread.
   if (unused && !flags->not_finite) flags->not_finite = 1;
@@ -95,7 +108,13 @@ __global__ void __launch_bounds__(kThreads) direction_kernel(const DirectionArgs
 
 }  // namespace
 
-Directions directions(const Search& s, Role role, Sample sample, const Context& context) {
+Centre find_centre(const Search& s, const Context& context) {
+  const Centre centre{context.scratch<float>(4 * int64_t(s.quads)), context.scratch<DataFlags>(1)};
+  context.launch(centre_kernel, s.quads, CentreArgs{s, centre});
+  return centre;
+}
+
+Directions directions(const Search& s, Role role, Centre centre, const Context& context) {
   const int rows = role == Role::Queries ? s.queries : s.candidates;
   Directions out{};
   out.rows = (rows + kTile + 1) / 2 * 2, out.slab_count = slab_count(s.quads);
@@ -106,7 +125,7 @@ Directions directions(const Search& s, Role role, Sample sample, const Context& 
   out.zero = context.scratch<bool>(out.rows);
   const float4* points = role == Role::Queries ? s.query : s.base;
   context.launch(direction_kernel, ceil_div(out.rows, kThreads / kSlabQuads),
-                 DirectionArgs{points, sample, rows, s.quads, s.euclidean, out});
+                 DirectionArgs{points, centre, rows, s.quads, s.euclidean, out});
   return out;
 }
 

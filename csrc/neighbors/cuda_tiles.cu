@@ -236,10 +236,10 @@ void launch_filter(const TileArgs& a, const Context& context) {
 }  // namespace
 
 void search_tiles(const Search& s, Metric metric, int64_t longest, const Context& context) {
-  const Sample sample = metric == Metric::Dot ? Sample{} : sample_features(s, context);
-  TileArgs a{s, directions(s, s.among_itself() ? Role::Both : Role::Queries, sample, context)};
-  a.base = s.among_itself() ? a.query : directions(s, Role::Candidates, sample, context);
-  a.flags = sample.flags;
+  const Centre centre = metric == Metric::Dot ? Centre{} : find_centre(s, context);
+  TileArgs a{s, directions(s, s.among_itself() ? Role::Both : Role::Queries, centre, context)};
+  a.base = s.among_itself() ? a.query : directions(s, Role::Candidates, centre, context);
+  a.flags = centre.flags;
   a.margin = filter_margin(s.quads);
   plan(a, longest, context.multiprocessors);
 

@@ -37,26 +37,33 @@ struct Tree {
 
 struct CurveArgs {
   Search search;
-  const float4* sample;
   int64_t* keys;
   int width, bits;  // per axis
 };
+
+using CurveSample = FeatureSample[4];
+static_assert(kWarps == 4);
 
 // A point's sort key is the number of ranges that begin or end at or before it, which identifies
 // its graph, and then its cell's position on the curve. Cells are cubes, and together cover eight
 // times the sample's spread. Points outside go to the nearest cell.
 __global__ void __launch_bounds__(kThreads) curve_kernel(const CurveArgs a) {
   const Search& s = a.search;
+  // Every block finds the same sample for itself, which saves a launch. A warp takes one feature.
+  CurveSample& sample = shared_memory<CurveSample>();
+  const FeatureSample own = sample_feature(s, threadIdx.x / kWarp);
+  if (lane_index() == 0) sample[threadIdx.x / kWarp] = own;
+  __syncthreads();
   const int64_t row = thread_index();
   if (row >= s.candidates) return;
   const auto point = load<float, 4>(s.base, 4 * row);
-  const auto median = load<float, 4>(a.sample, 0), spread = load<float, 4>(a.sample, 4);
-  const float side = fmaxf(fmaxf(spread[0], spread[1]), fmaxf(spread[2], spread[3]));
+  const float side =
+      fmaxf(fmaxf(sample[0].spread, sample[1].spread), fmaxf(sample[2].spread, sample[3].spread));
   const float cells = float(1 << a.bits);
   unsigned cell[4];
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    const float place = ((point[i] - median[i]) / side * 0.125f + 0.5f) * cells;
+    const float place = ((point[i] - sample[i].median) / side * 0.125f + 0.5f) * cells;
     cell[i] = unsigned(fminf(fmaxf(place, 0), cells - 1));  // NaN gives 0
   }
   int64_t key = count_below(s.begin, s.queries, int(row), true);
@@ -177,10 +184,9 @@ __global__ void __launch_bounds__(kThreads) descend_kernel(const DescendArgs a) 
 
 const int64_t* curve_order(const Search& s, int width, const Context& context) {
   const int free_bits = 63 - ceil_log2(2 * int64_t(s.queries) + 1);
-  const CurveArgs args{s, sample_features(s, context).median,
-                       context.scratch<int64_t>(s.candidates), width,
+  const CurveArgs args{s, context.scratch<int64_t>(s.candidates), width,
                        std::min(free_bits / width, 24)};
-  context.launch(curve_kernel, ceil_div(s.candidates, kThreads), args);
+  context.launch(curve_kernel, ceil_div(s.candidates, kThreads), args, sizeof(CurveSample));
   return stable_order(args.keys, s.candidates, context);
 }
 

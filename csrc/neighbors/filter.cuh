@@ -75,9 +75,22 @@ FG_DEVICE float least_gain(float query_h, float cost, bool euclidean) {
 // any feature in common.
 constexpr float kLeastEntry = 0.25f, kLeastOverlap = kLeastEntry * kLeastEntry / 2;
 
+// What the filter finds out about the points. Each flag starts as 0, and any thread may set it.
+struct DataFlags {
+  int not_finite;     // some row has a NaN or an infinity
+  int hides_overlap;  // the condition above does not hold
+};
+
+// What all points of a search share. Both are null for plain dot products, which have no centre.
+struct Centre {
+  float* median;  // [quads, 4]
+  DataFlags* flags;
+};
+Centre find_centre(const Search& search, const Context& context);
+
 enum class Role { Queries, Candidates, Both };
 
-// `sample` is empty for plain dot products. Otherwise this sets its `flags`.
-Directions directions(const Search& search, Role role, Sample sample, const Context& context);
+// Also sets the centre's flags.
+Directions directions(const Search& search, Role role, Centre centre, const Context& context);
 
 }  // namespace fg::cuda

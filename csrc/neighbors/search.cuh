@@ -69,20 +69,25 @@ struct Box {
 // The rows as aligned quads of floats. They are copied unless they have that form already.
 const float4* widened(const void* points, Dtype, int64_t rows, int width, const Context& context);
 
-// What the filter finds out about the points. Each flag starts as 0, and any thread may set it.
-struct DataFlags {
-  int not_finite;     // some row has a NaN or an infinity
-  int hides_overlap;  // pairs without a feature in common cannot be recognised: see filter.cuh
+// A feature's median and spread among 32 of the candidates. Both are finite, and a few outliers
+// change neither. They affect the speed of a search, and never its result.
+struct FeatureSample {
+  float median, spread;
 };
 
-// Statistics of 32 of the candidates. They affect the speed of a search, and never its result.
-struct Sample {
-  // [2, quads]: each feature's median, and then its spread. Both are finite, and a few outliers
-  // change neither.
-  const float4* median;
-  DataFlags* flags;
-};
-Sample sample_features(const Search& search, const Context& context);
+// The whole warp must call this. It sorts one value from each 32nd of the rows.
+FG_DEVICE FeatureSample sample_feature(const Search& s, int feature) {
+  // The offsets vary, so that a batch of equal graphs is not sampled only at their first points.
+  const int64_t lane = lane_index(), rows = s.candidates;
+  const int64_t row = (lane * rows + lane * 0x9e3779b9 % max(s.candidates, 1)) / kWarp;
+  const float x = load_or(kInfinity, s.base, row * s.quads * 4 + feature, rows > 0);
+  const Key key = sort_keys(is_finite(x) ? make_key(x, 0) : kNoKey);
+  const int count = __popc(__ballot_sync(kAllLanes, key != kNoKey));
+  const float value = key == kNoKey ? 0 : cost_of(key);
+  const float low = __shfl_sync(kAllLanes, value, count / 16);
+  const float high = __shfl_sync(kAllLanes, value, max(count - 1 - count / 16, 0));
+  return {__shfl_sync(kAllLanes, value, count / 2), fminf(high - low, kLargest)};
+}
 
 // The order of the candidates along a Morton curve, within each graph. For rows of one quad.
 const int64_t* curve_order(const Search& search, int width, const Context& context);

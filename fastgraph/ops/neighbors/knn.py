@@ -49,10 +49,18 @@ def nearest_graph(
     metric: str = "euclidean",
     op: str = "nearest_graph",
 ) -> Graph:
-    """`knn`'s edges as a `Graph` without weights, from the points of `x` [N, D] to those of `y`.
+    """`knn`'s edges as a `Graph` without weights. Unlike `knn`, it does not wait for a GPU.
 
-    Unlike `knn`, it does not wait for a GPU, and also takes B clouds of equal size, as [B, N, D].
-    `op` is the name that error messages start with.
+    Args:
+        x, y: The candidates [N, D] and the queries [M, D], or B clouds of each, as [B, N, D] and
+            [B, M, D].
+        k: Neighbours per query. A query with fewer candidates gets fewer edges.
+        batch_x, batch_y: [N] and [M], each point's graph, in any order.
+        metric: "euclidean", "cosine" or "dot".
+        op: The name that error messages start with.
+
+    Returns:
+        A `Graph` with an edge to each point of `y` from each of its k nearest points of `x`.
     """
     index = _nearest(op, x, y, k, batch_x, batch_y, metric)
     return neighbor_graph(index, x.flatten(0, -2).shape[0])
