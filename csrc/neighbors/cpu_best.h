@@ -69,8 +69,9 @@ class Best {
 
   // Offers each lane a candidate. One whose cost is not finite is refused.
   FG_INLINE void offer(V cost, Ids id) {
-    cost =
-        (cost <= bound_) & (cost >= -kLargest<T>)&(id != skipped_) ? cost + 0 : splat(kInfinity<T>);
+    const auto finite = cost >= -kLargest<T>;  // the bound rules out +inf
+    const auto wanted = (cost <= bound_) & finite & (id != skipped_);
+    cost = wanted ? cost + 0 : splat(kInfinity<T>);
     Keys<T> keys[kParts];
     Keys<T>::pack(cost, id, keys);
     FG_UNROLL

@@ -96,9 +96,7 @@ def test_only_a_direction_with_a_hub_needs_a_second_launch(hub, launches):
 def test_dynamic_edge_conv(batched):
     layer = fg.nn.DynamicEdgeConv(torch.nn.Sequential(torch.nn.Linear(6, 8), torch.nn.ReLU()), 10)
     x, batch = torch.randn(32 * 1024, 3, requires_grad=True), torch.arange(32 * 1024) // 1024
-    assert_within(
-        gradient(layer, x, batch if batched else None, outputs=8), 41 if batched else 40, 1, 0
-    )
+    assert_within(gradient(layer, x, batch if batched else None, outputs=8), 40, 1, 0)
 
 
 @pytest.mark.parametrize(("recipe", "window"), [("paper", 1024), ("default", 4096)])
