@@ -109,12 +109,14 @@ def topk(
     search, distance = Search(query, base, begin, end, index, score), metric == EUCLIDEAN.value
     size, block = min(max(power_of_two(k), 32), _MOST_KEYS), min(power_of_two(width), 16)
     given = (queries, k, int(skip_self), ctypes.c_float(limit).value, width, distance, size, block)
-    rows, scan_rows = queries_per_program(size, block), queries_per_program(32, block) * 256 // size
+    rows = queries_per_program(size, block)
+    # Narrow rows get no more queries than wide ones, because more would spill registers.
+    scan_rows = queries_per_program(32, 16) * 256 // size
 
     few_candidates = longest <= FEW_CANDIDATES
     if width <= AXES:
         tree = None if few_candidates else build_tree(search, size)
-        return scan(search, tree, None, given, max(scan_rows // 4, 1), metric)
+        return scan(search, tree, None, given, max(scan_rows // 2, 1), metric)
     rank = k + skip_self  # the filter counts a point among its own candidates
     small = few_candidates and queries * longest * max(width, 32) <= FEW_PRODUCTS
     if small or rank > min(MOST_K, longest // 2) or width > MOST_WIDTH:
