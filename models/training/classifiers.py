@@ -1,4 +1,4 @@
-"""The two linear classifiers that the direct path's weights are fitted with."""
+"""The linear classifiers that the direct path's weights are fitted with."""
 
 import warnings
 from typing import NamedTuple
@@ -10,6 +10,8 @@ from sklearn.linear_model import LogisticRegression
 
 LEAST_SPREAD = 0.01  # so that scaling does not blow up a feature that hardly varies
 ITERATIONS = 60
+DISCRIMINANT_FEATURES = 32  # or one for each class, if that is more
+SHRINKAGE = 0.1  # of the discriminant's covariance towards its diagonal
 
 
 class Examples(NamedTuple):
@@ -32,7 +34,7 @@ def regression(
     strengthens that preference.
     """
     features, classes = examples.features[:, :-1][:, columns], examples.classes
-    centres = np.stack([features[classes == c].mean(axis=0) for c in range(classes.max() + 1)])
+    centres = _class_means(features, classes)
     mean, spread = features.mean(axis=0), (features - centres[classes]).std(axis=0) + LEAST_SPREAD
     if selective:
         spread *= spread / (features.std(axis=0) + LEAST_SPREAD)
@@ -56,11 +58,45 @@ def nearest_median(examples: Examples, columns: np.ndarray) -> np.ndarray:
     """
     features, classes = examples.features[:, :-1][:, columns], examples.classes
     mean = features.mean(axis=0)
-    centres = np.stack([np.median(features[classes == c], 0) for c in range(classes.max() + 1)])
-    spread = median_abs_deviation(features - centres[classes], scale="normal") + LEAST_SPREAD
-    relevance = ((features.std(axis=0) + LEAST_SPREAD) / spread) ** 2
+    centres, spread, separation = _robust_statistics(features, classes)
+    relevance = separation**2
     slopes = (centres - mean) * relevance / (relevance.max() * spread**2)
     return _weights(slopes, -(slopes * (centres + mean)).sum(axis=1) / 2, columns)
+
+
+def discriminant(examples: Examples, columns: np.ndarray) -> np.ndarray:
+    """Linear discriminant analysis on the few of `columns` that separate the classes best.
+
+    Returns weights shaped like those of `regression`. It suits classes that differ only by degree,
+    such as sizes of unbalance, whose few useful features a regression loses among the others.
+    """
+    classes, count = examples.classes, max(DISCRIMINANT_FEATURES, examples.classes.max() + 1)
+    separation = _robust_statistics(examples.features[:, :-1][:, columns], classes)[2]
+    best = np.isin(
+        np.arange(len(columns)), np.flatnonzero(columns)[np.argsort(-separation)[:count]]
+    )
+    features = examples.features[:, :-1][:, best].astype(float)
+    mean, centres = features.mean(axis=0), _class_means(features, classes)
+    covariance = np.cov((features - centres[classes]).T)
+    diagonal = SHRINKAGE * covariance.diagonal() + LEAST_SPREAD**2
+    slopes = np.linalg.solve((1 - SHRINKAGE) * covariance + np.diag(diagonal), (centres - mean).T).T
+    return _weights(slopes, -(slopes * (centres + mean)).sum(axis=1) / 2, best)
+
+
+def _class_means(features: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    return np.stack([features[classes == c].mean(axis=0) for c in range(classes.max() + 1)])
+
+
+def _robust_statistics(
+    features: np.ndarray, classes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The class medians, each feature's spread around them, and how well it separates the classes.
+
+    The last is the feature's overall standard deviation divided by that spread.
+    """
+    centres = np.stack([np.median(features[classes == c], 0) for c in range(classes.max() + 1)])
+    spread = median_abs_deviation(features - centres[classes], scale="normal") + LEAST_SPREAD
+    return centres, spread, (features.std(axis=0) + LEAST_SPREAD) / spread
 
 
 def _weights(slopes: np.ndarray, biases: np.ndarray, columns: np.ndarray) -> np.ndarray:

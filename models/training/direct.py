@@ -1,5 +1,6 @@
 """Fit the weights of a direct path: one linear classifier for each noise level, and the gate."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import torch
 
 from models.data.augment import NOISE_LEVELS, Augmentation
 from models.networks.direct import DirectPath
-from models.training.classifiers import Examples, nearest_median, regression
+from models.training.classifiers import Examples, discriminant, nearest_median, regression
 from models.training.examples import ExampleSource
 from models.training.prepare import Prepared
 
@@ -26,15 +27,20 @@ class Method(NamedTuple):
     equaliser_db: tuple[float, ...]  # the strength of the random equaliser at each noise level
     selective: bool  # whether to favour the few features that separate the classes best
     uses: tuple[str, ...]  # it reads the front ends whose `use` is listed
-    nearest: bool = False  # whether clean windows go to the nearest class median, not a regression
+    # The classifier for clean windows. None means a regression, as for noisy windows.
+    clean: Callable[[Examples, np.ndarray], np.ndarray] | None = None
+    # The log of the factor by which the gate favours the classifier for clean windows. Classes that
+    # differ only in how far a tone stands above the noise would otherwise pass for noise levels.
+    clean_bias: float = 0.0
 
 
-# ROBUST copes best with a change of speed or load. The other two are for classes that differ only
+# ROBUST copes best with a change of speed or load. The others are for classes that differ only
 # slightly. In heavy noise only the heights of the spectrum's peaks remain, and an equaliser would
 # scramble them, so no method uses one there.
 ROBUST = Method((2.0, 2.0, 0.0), False, ("always",))
-SELECTIVE = Method((0.0, 0.0, 0.0), True, ("always",), nearest=True)
-WITH_LEVEL = Method((0.0, 0.0, 0.0), True, ("always", "in_noise", "if_needed"))
+NEAREST = Method((0.0, 0.0, 0.0), True, ("always",), nearest_median, clean_bias=8.0)
+DISCRIMINANT = NEAREST._replace(clean=discriminant)
+WITH_LEVEL = DISCRIMINANT._replace(uses=("always", "if_needed"))
 
 
 def fit_direct(
@@ -61,8 +67,8 @@ def fit_direct(
     def fit(method: Method, level: int = 0) -> np.ndarray:
         columns = np.isin(path.uses, method.uses)
         examples = draw(method.equaliser_db[level], level)
-        if method.nearest and level == 0:
-            return nearest_median(examples, columns)
+        if method.clean and level == 0:
+            return method.clean(examples, columns)
         weights = regression(examples, columns, PENALTIES[level], method.selective)
         if level < HEAVY_NOISE:
             return weights
@@ -71,18 +77,7 @@ def fit_direct(
         columns |= path.uses == "in_noise"
         return (weights + regression(examples, columns, PENALTIES[level], method.selective)) / 2
 
-    # SELECTIVE needs fewer errors than ROBUST. But if ROBUST does poorly, a lead of one window may
-    # be chance, and SELECTIVE is taken even then.
-    method, errors = ROBUST, validation.errors(fit(ROBUST))
-    margin = 2 if errors > POOR_ERROR_RATE * len(validation.classes) else 0
-    if errors and validation.errors(fit(SELECTIVE)) < errors + margin:
-        method = SELECTIVE
-    # WITH_LEVEL makes the answers depend on the sensor's gain, so it needs a clear lead: half the
-    # errors, and at least two fewer unless there are very few validation windows.
-    errors = validation.errors(fit(method))
-    allowed = min(errors / 2, errors - (2 if len(validation.classes) > 5 else 1))
-    if allowed >= 0 and validation.errors(fit(WITH_LEVEL)) <= allowed:
-        method = WITH_LEVEL
+    method = _choose_method(lambda m: validation.errors(fit(m)), len(validation.classes))
 
     # Without augmentation there is only the classifier for clean windows, which is copied to all.
     levels = range(len(NOISE_LEVELS) if augmentation else 1)
@@ -96,8 +91,24 @@ def fit_direct(
         ]
         by_level = Examples(np.concatenate(rows), np.repeat(levels, source.count))
         gate = regression(by_level, path.uses == "always", PENALTIES[0], selective=False)
+        gate[0, -1] += method.clean_bias
         path.gate.copy_(torch.from_numpy(gate))
     return method
+
+
+def _choose_method(errors: Callable[[Method], int], windows: int) -> Method:
+    """Choose by `errors`, which counts a method's errors among the validation `windows`."""
+    if not errors(ROBUST):
+        return ROBUST
+    # A lead of one window among many may be chance, so it is no reason to give up ROBUST. And if
+    # ROBUST does poorly, such a lead is no reason to keep it.
+    rival = min(NEAREST, DISCRIMINANT, key=errors)
+    lead_needed = -1 if errors(ROBUST) > POOR_ERROR_RATE * windows else min(2, windows / 50)
+    method = rival if errors(ROBUST) - errors(rival) >= lead_needed else ROBUST
+    # WITH_LEVEL makes the answers depend on the sensor's gain, so it needs a clear lead: half the
+    # errors, and at least two fewer unless there are very few validation windows.
+    allowed = min(errors(method) / 2, errors(method) - (2 if windows > 5 else 1))
+    return WITH_LEVEL if allowed >= 0 and errors(WITH_LEVEL) <= allowed else method
 
 
 def _earlier_weights_help(earlier: np.ndarray, own: np.ndarray, validation: Examples) -> bool:

@@ -15,6 +15,7 @@ from models.data.source import Source
 from models.diagnosis import load_model
 from models.networks.mtagcn import MTAGCN
 from models.reports.wording import comparison
+from models.training.direct import DISCRIMINANT, NEAREST, ROBUST, WITH_LEVEL, _choose_method
 from models.training.finish import score_test
 from models.training.linear import fit_linear
 from models.training.options import Options
@@ -75,6 +76,34 @@ def test_the_level_counts_only_where_nothing_else_does(monkeypatch, louder_noise
     assert accuracy(model, split) == 1
     plain, amplified = (model.score([gain * split.test[0].signal]).scores for gain in (1, 5))
     assert np.allclose(plain, amplified, atol=0.01) != needs_level
+
+
+def test_sizes_of_unbalance_are_told_apart_at_any_gain(monkeypatch):
+    rng = np.random.default_rng(0)
+    recordings = [
+        Recording(Source(Path(f"{size}-{i}"), f"u{size}"), rotor(rng, size, noise=0.5), 200)
+        for size in (0.5, 0.8, 1.2, 1.8, 2.7)
+        for i in range(60)
+    ]
+    for recording in recordings:
+        recording.signal *= np.float32(10 ** rng.uniform(-1, 1))
+    assert accuracy(*fitted(recordings, monkeypatch)) >= 0.98
+
+
+@pytest.mark.parametrize(
+    ("errors", "expected"),
+    [
+        ((1, 0, 0, 0), ROBUST),
+        ((3, 1, 1, 1), NEAREST),
+        ((3, 5, 1, 0), DISCRIMINANT),
+        ((20, 21, 30, 15), NEAREST),
+        ((20, 22, 30, 15), ROBUST),
+        ((20, 12, 8, 4), WITH_LEVEL),
+    ],
+)
+def test_a_less_robust_method_needs_a_clear_lead_on_validation_data(errors, expected):
+    counts = dict(zip((ROBUST, NEAREST, DISCRIMINANT, WITH_LEVEL), errors, strict=True))
+    assert _choose_method(counts.get, windows=100) is expected
 
 
 def test_short_files_whose_classes_differ_only_in_phase(tmp_path, capsys):
