@@ -10,7 +10,10 @@ constexpr int64_t kSlotsAhead = 32;  // how far ahead the values of the edges ar
 
 template <class T>
 FG_INLINE T magnitude(T x) {
-  return sizeof(T) == 4 ? __builtin_fabsf(x) : __builtin_fabs(x);
+  if constexpr (sizeof(T) == 4)
+    return __builtin_fabsf(x);
+  else
+    return __builtin_fabs(x);
 }
 
 template <class T>

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 import triton
 from torch import Tensor
+from triton.compiler import CompiledKernel
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -30,6 +31,59 @@ def never_spill() -> dict[str, int]:
     return {} if torch.version.hip else {"maxnreg": 255}
 
 
+def _traits(arguments: tuple[Any, ...]) -> list[Any]:
+    """For each run-time argument, all that Triton may specialise an NVIDIA kernel on."""
+    traits: list[Any] = []
+    for argument in arguments:
+        kind = type(argument)
+        if argument is None:
+            traits.append(None)
+        elif kind is int:  # whether it is 1, whether 16 divides it, and how many bits it needs
+            traits.append((argument == 1, argument & 15 == 0, argument >> 31))
+        elif isinstance(argument, Tensor):
+            traits.append((argument.dtype, argument.data_ptr() & 15))
+        elif kind is float:
+            traits.append(float)
+        else:
+            traits.append((kind, *_traits(argument)) if isinstance(argument, tuple) else argument)
+    return traits
+
+
+class _CompiledVariants:
+    """The compiled forms of one kernel that have been launched so far.
+
+    For each launch Triton binds the arguments by name, and builds a string to look up the compiled
+    kernel. That takes longer than a small kernel runs. This finds it by a cheaper key.
+    """
+
+    def __init__(self, kernel: Any) -> None:
+        self.kernel, self.names = kernel, kernel.arg_names
+        # The key needs the run-time parameters to come first, and then the constexpr ones.
+        self.run_time = next((p.num for p in kernel.params if p.is_constexpr), len(self.names))
+        self.reusable = all(p.is_constexpr for p in kernel.params[self.run_time :])
+        self.compiled: dict[Any, Any] = {}
+
+    def launch(
+        self, programs: int, device: int, arguments: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> None:
+        count = self.run_time
+        key = (device, *_traits(arguments[:count]), arguments[count:], *keywords.items())
+        if (found := self.compiled.get(key)) is not None:
+            compiled, named = found
+            compiled[programs, 1, 1](*arguments, *named)
+            return
+        compiled, rest = (
+            self.kernel[(programs,)](*arguments, **keywords),
+            self.names[len(arguments) :],
+        )
+        complete = len(arguments) >= count and all(name in keywords for name in rest)
+        if self.reusable and complete and isinstance(compiled, CompiledKernel):
+            self.compiled[key] = compiled, [keywords[name] for name in rest]
+
+
+_variants: dict[int, _CompiledVariants] = {}  # by id, because a kernel hashes its source
+
+
 def launch(kernel: Any, programs: int, like: Tensor, *arguments: Any, **constants: Any) -> None:
     """Launches `programs` instances of `kernel` on the device of `like`.
 
@@ -43,8 +97,14 @@ def launch(kernel: Any, programs: int, like: Tensor, *arguments: Any, **constant
     constants.setdefault("enable_fp_fusion", True)  # set explicitly: Triton's default may change
     if not programs:
         return
-    if like.is_cuda and like.get_device() != torch.cuda.current_device():
-        with torch.cuda.device(like.get_device()):
-            kernel[(programs,)](*arguments, **constants)
-    else:
+    device = like.get_device()
+    if device >= 0 and device != torch.cuda.current_device():
+        with torch.cuda.device(device):
+            launch(kernel, programs, like, *arguments, **constants)
+    elif torch.version.hip or type(kernel) is not triton.JITFunction:
+        # On AMD Triton also specialises on a tensor's size, and its interpreter compiles nothing.
         kernel[(programs,)](*arguments, **constants)
+    else:
+        if id(kernel) not in _variants:
+            _variants[id(kernel)] = _CompiledVariants(kernel)
+        _variants[id(kernel)].launch(programs, device, arguments, constants)

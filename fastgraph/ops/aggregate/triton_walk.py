@@ -14,6 +14,7 @@ are the same on every run. If whoever built the CSR has noted a `ptr.longest_row
 there is only the second launch.
 """
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -30,28 +31,39 @@ MOST_UNSPLIT = 4096  # slots: in so small a graph, the second launch costs more 
 COUNTS = ("rows", "pieces", "piece_programs", "programs")
 
 
-class Walk:
-    """The tile and the launches for the rows of one CSR, over features `x` [nodes, ..., width].
+@functools.lru_cache(maxsize=1024)
+def _tile(width: int, widest: int, held: int) -> tuple[int, int, int, int, int, int]:
+    """How a program covers rows of `width` features.
 
-    A block has at most `widest` columns, and a thread holds about `held` features at a time.
+    Returns the features of one load, the columns of a block, the blocks of a row, and the warps,
+    items and edges that a program has at a time.
+    """
+    vector, block = math.gcd(width, 4), min(power_of_two(width), widest)
+    warps = max(block // 256, 1)
+    # Items advance together until the longest ends, so more than 16 would idle too often.
+    items = min(max(32 * vector // block, 1), 16)
+    edges = min(max(held // ceil_div(items * block, 32 * warps), 2), 8)
+    return vector, block, max(ceil_div(width, block), 1), warps, items, edges
+
+
+class Walk:
+    """The tile and the launches for the rows of one CSR, over features `x`.
+
+    The features are [nodes, width] or [nodes, heads, width]. A block has at most `widest` columns,
+    and a thread holds about `held` features at a time.
     """
 
     def __init__(
         self, ptr: Tensor, col: Tensor, x: Tensor, widest: int = 128, held: int = 32
     ) -> None:
-        self.x, self.rows = x, ptr.shape[0] - 1
-        self.heads, self.width = math.prod(x.shape[1:-1]), x.shape[-1]
+        self.x, self.rows, shape = x, ptr.shape[0] - 1, x.shape
+        self.heads, self.width = shape[1] if len(shape) == 3 else 1, shape[-1]
         slots = col.shape[0]
         splits = slots > MOST_UNSPLIT and getattr(ptr, "longest_row", slots) > SPAN.value
         self.pieces = ceil_div(slots, SPAN.value) if splits else 0
-        self.vector = math.gcd(self.width, 4)
-        self.block = min(power_of_two(self.width), widest)
-        self.blocks = max(ceil_div(self.width, self.block), 1)
-        self.warps = max(self.block // 256, 1)
-        # Items advance together until the longest ends, so more than 16 would idle too often.
-        self.items = min(max(32 * self.vector // self.block, 1), 16)
-        per_edge = ceil_div(self.items * self.block, 32 * self.warps)
-        self.edges = min(max(held // per_edge, 2), 8)
+        self.vector, self.block, self.blocks, self.warps, self.items, self.edges = _tile(
+            self.width, widest, held
+        )
 
     def partials(self, width: int) -> Tensor:
         """Room for `width` partial results of each piece and head."""
@@ -65,8 +77,9 @@ class Walk:
 
     def reduce(self, kernel: Any, *arguments: Any, **constants: Any) -> None:
         """Runs a kernel with results per row: the pieces first, then the rows, block by block."""
-        for pieces, rows in ((self.pieces, 0), (0, self.rows)):
-            self._launch(kernel, pieces, rows, self.blocks, arguments, constants)
+        if self.pieces:
+            self._launch(kernel, self.pieces, 0, self.blocks, arguments, constants)
+        self._launch(kernel, 0, self.rows, self.blocks, arguments, constants)
 
     def visit(self, kernel: Any, *arguments: Any, **constants: Any) -> None:
         """Runs a kernel with results per edge: in one launch, and once for all the blocks."""
