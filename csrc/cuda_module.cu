@@ -10,8 +10,9 @@ namespace py = pybind11;
 namespace fg::cuda {
 namespace {
 
-// Makes a device current, and then puts back the caller's. Torch does both, because since CUDA 12
-// cudaSetDevice creates a context, and going back to GPU 0 would create one that nobody uses.
+// Makes a device current, and restores the caller's afterwards. Both go through torch, because
+// since CUDA 12 cudaSetDevice creates a context, and going back to GPU 0 would create one that
+// nobody uses.
 class DeviceGuard {
  public:
   DeviceGuard(const py::object& enter, const py::object& leave, int device)
@@ -28,7 +29,7 @@ class DeviceGuard {
   const py::object &leave_, previous_;
 };
 
-// The tensors that one call has borrowed. Torch gives their memory only to later work on the same
+// The scratch tensors of one call. Torch gives their memory only to later work on the same
 // stream, so they may be freed as soon as the call has queued its kernels.
 class Scratch {
  public:
@@ -49,8 +50,9 @@ class Scratch {
   std::vector<std::pair<void*, py::object>> held_;
 };
 
-// `runtime` is torch's side of a call: see `Runtime` in fastgraph/dispatch/cuda.py. A call holds
-// the GIL throughout, because it asks Python for scratch and only queues work.
+// `runtime` provides the device, stream, memory and sorts through torch: see `Runtime` in
+// fastgraph/dispatch/cuda.py. A call holds the GIL throughout, because it asks Python for scratch
+// and only queues work.
 class Kernels {
  public:
   static constexpr bool kIsCpu = false;

@@ -24,7 +24,7 @@ import torch
 ROOT = Path(__file__).resolve().parent.parent
 PYTHON = [sys.executable]
 PYTEST = ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
-# The most seconds of each stage. The build and any one other fit in ten minutes.
+# The time limit of each stage, in seconds. The build and any one other stage fit in ten minutes.
 LIMITS = {
     "build": 230,
     "tests": 360,
@@ -38,6 +38,8 @@ GRACE = 10  # seconds before its deadline at which a run is interrupted, to writ
 LARGE = ["top-k, large", "ChebConv, large", "GATConv, large", "GATv2Conv, large"]
 OTHER_GROUPS = ["building graphs", "training step", "three layers on 30 nodes"]
 SANITIZED = "hub or very_different_sizes or half or wide or split or sorting or are_sorted"
+# The build and pytest need these. They are looked for first, to fail early with a clear message.
+PACKAGES = ["setuptools", "pybind11", "pytest", "hypothesis", "filelock", "triton"]
 LOADS = "from fastgraph.dispatch import backends; backends.load({!r})"
 
 
@@ -53,7 +55,7 @@ def required_backends():
 
 
 def build():
-    """In place, for this card alone. Then each back end has to load."""
+    """Builds in place, for this card only, and then checks that each back end loads."""
     card = "{}.{}".format(*torch.cuda.get_device_capability())
     settings = {
         "TORCH_CUDA_ARCH_LIST": card,
@@ -65,14 +67,14 @@ def build():
 
 
 def _test_files(backend, *folders):
-    """Those that have tests for each back end. Others may import packages that are not there."""
+    """The files whose tests take a back end. The others may import packages that are missing."""
     files = [path for name in folders for path in sorted(ROOT.glob(f"tests/{name}/test_*.py"))]
     files = [path for path in files if "(backend" in path.read_text()]
     return [str(path) for path in (*files, *sorted(ROOT.glob(f"tests/{backend}/test_paths*.py")))]
 
 
 def suite(backend, cores):
-    """Triton compiles hundreds of kernels, one at a time in a process: it gets most cores."""
+    """Triton compiles hundreds of kernels, one at a time per process, so it gets most cores."""
     command = [*PYTHON, *PYTEST, "--backend", backend, "-k", backend]
     if importlib.util.find_spec("xdist"):
         workers = cores * 3 // 4 if backend == "triton" else cores // 4
@@ -114,7 +116,7 @@ def training(backend, runs):
 
 
 def execute(run, folder, deadline):
-    """Runs one command until `deadline`. What does not finish has not passed."""
+    """Runs one command until `deadline`. A command that does not finish counts as failed."""
     start, log = time.monotonic(), folder / f"{run.name}.log"
     with log.open("w") as output:
         process = subprocess.Popen(
@@ -175,7 +177,7 @@ def run_stage(stage, folder):
 
 
 def comparison(folder):
-    """Each case's time on the two back ends, which shows where the other should be the default."""
+    """Each case's time on the two back ends, to show which is faster for which shapes."""
     times = {}
     for backend in required_backends():
         path = folder / f"{backend}-benchmark.json"
@@ -194,6 +196,8 @@ def main(arguments=None):
     options = parser.parse_args(arguments)
     if not torch.cuda.is_available():
         sys.exit("torch sees no GPU. tests/cuda/check runs the CUDA kernels without one.")
+    if missing := [name for name in PACKAGES if not importlib.util.find_spec(name)]:
+        sys.exit(f"missing packages: {', '.join(missing)}. Run `pip install '.[test]'`.")
     stages = options.stage or [s for s in LIMITS if not (s == "sanitize" and torch.version.hip)]
     folder, card = options.folder.resolve(), torch.cuda.get_device_name()
     folder.mkdir(parents=True, exist_ok=True)
@@ -203,7 +207,9 @@ def main(arguments=None):
         results += run_stage(stage, folder)
         summary = {"gpu": card, "torch": torch.__version__, "checks": results}
         (folder / "summary.json").write_text(json.dumps(summary, indent=1))
-        archive = shutil.make_archive(str(folder), "gztar", folder)  # now, in case the rest is cut
+        archive = shutil.make_archive(
+            str(folder), "gztar", folder
+        )  # in case a later stage is killed
         if stage == "build" and any(result["status"] != "passed" for result in results):
             break
 

@@ -2,7 +2,7 @@
 // contiguous, and a pointer marked "?" may be null. Results do not depend on the run or the number
 // of threads. Unlike the other CPU kernels, these take BF16 too.
 //
-// With `heads`, a row's features are that many runs of equal length, and each has its own weight.
+// With `heads`, a row's features are that many parts of equal length, and each has its own weight.
 #pragma once
 #include "../common/types.h"
 
@@ -31,7 +31,7 @@ struct StepArgs {
 
 // A three-term recurrence on the square matrix L of a step with one head, from z₀ = x and z₋₁ = 0:
 //   out[k] = zₖ₊₁ = alpha[k] L zₖ + plus[k] - zₖ₋₁
-// The first hop leaves weight[e] col_scale[j] in the order of the slots, for the others to read.
+// The first hop stores weight[e] col_scale[j] in the order of the slots, and later hops read that.
 struct RecurrenceArgs {
   StepArgs matrix;  // with x, and no other features
   int64_t hops;
@@ -162,7 +162,7 @@ enum class Activation { Relu, LeakyRelu, Sigmoid, Tanh, Silu, Gelu, Softplus };
 //   sums[i]        = row_scale[i] Σ act(z) f
 //   derivatives[i] = row_scale[i] row_factor[i] Σ act'(z) f
 //   terms[e]       = row_factor[i] act'(z) f, for the live edges only
-// A null factor is one, and a null term is left out. The forward needs the first two. On the
+// A null factor is one, and a null term is left out. The forward pass needs the first two. On the
 // transposed CSR, with the gradient as `col_factor`, the three are the gradients of the forward's
 // `col_factor`, `other` and `per_edge`.
 struct ActivationArgs {
@@ -175,7 +175,7 @@ struct ActivationArgs {
   const void *other, *col_factor;  // ? [cols, width]
   const void* per_edge;            // ? [capacity, width]
   const void* row_scale;           // ? [rows] accumulator
-  const void* col_scale;           // ? [cols] accumulator, only beside `col_factor`
+  const void* col_scale;           // ? [cols] accumulator, only with `col_factor`
   void *sums, *derivatives;        // ? [rows, width]
   void* terms;                     // ? [capacity, width]
 };

@@ -5,8 +5,8 @@
 namespace fg::FG_ISA {
 namespace {
 
-// weight[e] col_scale[j] for the slots [begin, end), without weights that differ by head. On their
-// own, these scattered loads overlap.
+// weight[e] col_scale[j] for the slots [begin, end), leaving out weights that differ by head. In a
+// loop of their own, these scattered loads can overlap.
 template <class T>
 void find_coefficients(const StepArgs& a, int64_t begin, int64_t end, T* out) {
   const T *weight = a.heads == 1 ? as<T>(a.weight) : nullptr, *scale = as<T>(a.col_scale);
@@ -31,7 +31,7 @@ struct Scalar {
   FG_INLINE void prefetch(const T*) const {}
 };
 
-constexpr int64_t kNearBytes = (kBytes == 64 ? 768 : 384) << 10;  // of x that stay in the L2 cache
+constexpr int64_t kNearBytes = (kBytes == 64 ? 768 : 384) << 10;  // of x that fit the L2 cache
 
 // With narrow rows, a prefetch for each edge is half of the instructions. None is needed if x is
 // small, or if a sample says that the slots [begin, end) point into a short stretch of it, as in a
@@ -47,8 +47,9 @@ bool fetch_if_local(const StepArgs& a, int64_t begin, int64_t end, int64_t row_b
   return true;
 }
 
-// The rows [first, last), shortest first. A narrow row costs less than the mispredicted end of its
-// loop, and in this order most loops run as often as the one before.
+// The rows [first, last), shortest first. With narrow rows, mispredicting the end of a row's loop
+// costs more than the row's work. In this order most loops run as often as the one before, and are
+// predicted.
 void order_by_length(const Csr& csr, int64_t first, int64_t last, int32_t* order) {
   constexpr int kLongest = 63;
   int32_t next[kLongest + 2] = {};
@@ -59,7 +60,8 @@ void order_by_length(const Csr& csr, int64_t first, int64_t last, int32_t* order
   for (int64_t i = first; i < last; ++i) order[next[length(i)]++] = i;
 }
 
-// Local has its neighbours in cache, and takes the rows in a given order. The others prefetch them.
+// Local expects the neighbours' rows to be in cache, and takes the rows in a given order. The other
+// modes prefetch the neighbours' rows.
 enum class Mode { Local, Prefetch, Centered, Heads };
 
 // `coefficient` starts at the first row's first slot.
@@ -79,11 +81,12 @@ __attribute__((noinline)) void step_rows(const StepArgs a, const Tile tile, int6
     const RowSlots slots(a.csr, i, distance);
     const T* factors = coefficient + (slots.begin - first_slot);
     const int64_t row = i * width, skipped = a.skip_loops ? i : -1;
-    // Out of order, rows cannot be fetched just ahead. So the next block's are fetched meanwhile.
+    // Rows taken out of order cannot be prefetched just ahead, so those of the next block are.
     const int64_t coming = kMode == Mode::Local ? min(n + last - first, a.csr.rows - 1) : i;
     if (!std::is_same_v<V, T>)
       prefetch_node(a.csr, coming, tile, width, as<S>(a.out), as<S>(a.plus), as<S>(a.minus));
-    // In a tile of one vector, each addition would wait for the one before. So two sums take turns.
+    // In a tile of one vector, each addition would wait for the one before. So two sums are used in
+    // turn.
     constexpr bool kTurns = N == 1;
     V sum[kTurns ? 2 * N : N];
     sum_edges(sum, 0, slots.count, [&](int64_t p, V* partial) FG_LAMBDA {
@@ -170,8 +173,8 @@ void step(const StepArgs& a) {
   });
 }
 
-// A block of rows in a recurrence. Its next hop can run once the blocks that it reads have caught
-// up.
+// A block of rows in a recurrence. Its next hop can run once the blocks that it reads have done as
+// many hops as it has.
 struct Progress {
   int64_t first, last;  // its rows
   int64_t low, high;    // the least and the greatest row that it reads
@@ -189,9 +192,10 @@ Progress survey(const Csr& csr, int64_t first, int64_t last) {
   return {first, last, min_across(low)[0], max_across(high)[0], 0};
 }
 
-// A thread takes a stretch of blocks through the first hop, and lets each later hop follow as
-// closely as the edges allow. So in a batch of small graphs, all hops of a graph run while it is in
-// cache. Blocks that read from outside their stretch are left over, and then run hop by hop.
+// A thread runs the first hop on a range of consecutive blocks, and runs each later hop of a block
+// as soon as its inputs are ready. So in a batch of small graphs, all hops of a graph run while it
+// is in cache. Blocks that read from outside the thread's range are finished afterwards, one hop at
+// a time.
 template <class S>
 void recurrence(const RecurrenceArgs& r) {
   const Csr& csr = r.matrix.csr;

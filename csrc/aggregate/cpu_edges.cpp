@@ -36,12 +36,12 @@ void write_sums(const T* sums, int64_t stride, const int32_t* edge, int64_t coun
   });
 }
 
-// The dot products of a batch of edges take three loops without a branch between them. The first
-// leaves vectors of products in which each run of R lanes is one head's. The second sums the runs
-// of R vectors at a time, of whichever edges, and the third writes each edge's sums to its place.
+// The dot products of a batch of edges take three loops. The first stores vectors of products, in
+// which each group of R lanes belongs to one head. The second sums those groups for R vectors at a
+// time, whichever edges they belong to, and the third writes each edge's sums to its place.
 //
-// Heads of exactly R features stay side by side, as they lie in memory. Any other head is folded
-// into a vector of its own, and R is then the number of lanes.
+// Heads of exactly R features stay side by side, as they lie in memory. A head of any other width
+// is summed into one vector, and R is then the number of lanes.
 template <class S, int R, bool kSideBySide, bool kWinners, class T = Accumulator<S>>
 __attribute__((noinline)) void dot_rows(const EdgeDotArgs a, int64_t first, int64_t last) {
   constexpr int W = kLanes<T>;

@@ -1,5 +1,6 @@
 // step, row_max and row_max_backward as walks. A lane owns one pack of a row's features, keeps its
-// sums in registers, and writes them once. The gathers of neighbours' rows bound all three.
+// sums in registers, and writes them once. Loading the neighbours' rows limits the speed of all
+// three.
 #include "column.cuh"
 
 namespace fg::cuda {
@@ -167,7 +168,8 @@ struct RowMaxBackward : Summed<V> {
   }
 };
 
-// Weighted maxima are float32, so that only they pay for the registers that weights take.
+// Weights need extra registers, so they are a template parameter. Weighted maxima are always
+// float32.
 template <template <class, int, bool> class Op, class Args>
 void walk_maximum(const Args& a, std::initializer_list<const void*> features, const void* floats,
                   const Context& context) {

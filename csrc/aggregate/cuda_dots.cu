@@ -5,7 +5,8 @@
 namespace fg::cuda {
 namespace {
 
-// What a dot product reads beside the rows of its two nodes. Each costs registers.
+// What a dot product reads in addition to the rows of its two nodes: edge features, or the weights
+// and maxima that identify the edges which reached a maximum. Each costs registers.
 enum class Extra { None, Edge, Winners };
 
 template <class T, int V, Extra kExtra>

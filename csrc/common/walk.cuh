@@ -1,18 +1,19 @@
-// The one kernel behind every sum over edges. An op says what a lane does with a batch of edges;
-// this file says which lane gets which.
+// The kernel that every sum over edges uses, called a walk. An op defines what a lane does with a
+// batch of edges, and this file assigns the edges to lanes.
 //
 // A row belongs to a team of 1 to 32 lanes, laid out as (edge lanes) x (column lanes). A column is
 // one pack of features, so a team reads each neighbour's row in one coalesced access. Narrow rows
 // get several edge lanes, and share a warp. Rows of more than 32 columns are cut into tiles, and
 // the grid finishes one tile before the next, so that its slice of the features stays in L2.
 //
-// A hub is a row of at least two pieces of `piece` slots; its last piece takes the remainder. Each
-// piece holds exactly one slot that is a multiple of `piece` among its first `piece` slots. So a
-// team for each such multiple finds all pieces, with no list made and no degree known to the host.
+// A hub is a row of at least two pieces of `piece` slots; its last piece takes the remainder. Among
+// the first `piece` slots of any piece, exactly one has an index that is a multiple of `piece`. So
+// starting a team for each such multiple finds all pieces, and the host need not know any degree.
 // Those teams write their states to scratch, and a second launch merges them in a fixed order.
-// Where the host does know that no row is so long, there are no such teams and no second launch.
+// If `csr.longest_row` shows that no row is that long, there are no such teams and no second
+// launch.
 //
-// Loops run equally often in all lanes of a warp, so ops may shuffle under the full mask.
+// Loops run equally often in all lanes of a warp, so ops may shuffle with the full mask.
 //
 // An op is a class with
 //   Args                     its kernel parameters
@@ -27,7 +28,7 @@
 
 namespace fg::cuda {
 
-constexpr int kBatch = 4;  // a lane's gathers in flight: 64 KiB an SM at 1024 threads of 16 bytes
+constexpr int kBatch = 4;  // edges whose loads a lane has in flight at once
 
 // An edge that is not live still has a valid node and id, so that ops can load without a test.
 struct Edge {
@@ -38,12 +39,12 @@ struct Edge {
 };
 using Batch = Edge[kBatch];
 
-// What an op inherits unless it says otherwise.
+// The defaults of an op. One without state writes its results per edge.
 struct Stateless {
   static constexpr int kState = 0;
   static constexpr size_t kBlockShared = 0;
   static constexpr bool kZeroesDeadSlots = false;  // whether it may be given `Walk::dead_slots`
-  static constexpr int kResident = 8;              // blocks on an SM: 64 registers a thread
+  static constexpr int kResident = 8;  // blocks per SM, which allows a thread 64 registers
 };
 
 template <int N>
@@ -87,7 +88,7 @@ struct DeadSlots {
   }
 };
 
-// How a walk is laid over the grid. It follows from sizes alone.
+// How a walk is divided among the blocks of the grid. It depends only on sizes.
 struct Walk : Edges {
   int column_bits, team_bits, piece_bits;  // log2 of column lanes, a team's lanes, a piece's slots
   int pieces, tiles;
@@ -103,7 +104,7 @@ struct Walk : Edges {
     // Add edge lanes while a row of the mean degree still gives each a full batch.
     const int64_t degree = csr.capacity / std::max<int64_t>(csr.rows, 1);
     while (team_bits < 5 && (2 * kBatch << (team_bits - column_bits)) <= degree) ++team_bits;
-    // A lane walks at most 128 edges, or up to 512 where there is the work to hide that.
+    // A lane walks at most 128 edges, or up to 512 in a call so large that this does not delay it.
     const int work_bits = ceil_log2(csr.capacity) + ceil_log2(columns);
     piece_bits = 6 + team_bits - column_bits + (work_bits > 26) + (work_bits > 28);
     const int64_t longest = csr.longest_row ? csr.longest_row : csr.capacity;
@@ -112,7 +113,7 @@ struct Walk : Edges {
     blocks = piece_blocks + unsigned(ceil_div(csr.rows, kThreads >> team_bits));
   }
 
-  // The second launch: a warp for each piece, of which those at a hub's first piece have work.
+  // The second launch: a warp for each piece. Only the warp of a hub's first piece does anything.
   Walk merger() const {
     Walk next = *this;
     next.merging = true;

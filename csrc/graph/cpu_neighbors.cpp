@@ -1,5 +1,5 @@
-// From the result of a search to a graph. The rows are in order already, so the only sort is the
-// one that finds each column's choosers.
+// Builds a graph from the result of a search. The rows are in order already, so the only sort is
+// the one that finds each column's choosers: the rows that chose it as a neighbour.
 #include "cpu_sort.h"
 
 namespace fg::FG_ISA {
@@ -91,7 +91,7 @@ void symmetric(const NeighborGraphArgs& a) {
   });
   add_up(a.ptr, a.rows);
 
-  // Each row writes only its own slots, but for the reverse of an edge that only the other end
+  // Each row writes only its own slots, except for the reverse of an edge that only the other end
   // chose.
   for_rows(a, [&](int64_t i) FG_LAMBDA {
     const int32_t first = a.ptr[i];

@@ -1,15 +1,15 @@
-// A stable counting sort. Each thread owns a stretch of the edges and a histogram of the rows.
+// A stable counting sort. Each thread has a range of the edges and a histogram of the rows.
 #pragma once
 #include "../common/cpu_parallel.h"
 
 namespace fg::FG_ISA {
 
 // Sorts `edges` edges into `bins` rows, and writes where each row starts.
-// for_edges(begin, end, visit) calls visit(row, column, edge) for the edges of that stretch.
+// for_edges(begin, end, visit) calls visit(row, column, edge) for the edges of that range.
 template <class F>
 void counting_sort(int64_t edges, int64_t bins, int32_t* ptr, int32_t* out_col, int32_t* out_edge,
                    F for_edges) {
-  // More stretches than this would spend longer on their histograms than on their edges.
+  // More ranges than this would spend longer on their histograms than on their edges.
   const int64_t worthwhile = min(edges >> 14, edges / bins);
   const int64_t parts = max<int64_t>(1, min<int64_t>(thread_count(), worthwhile));
   const int64_t size = ceil_div(edges, parts);

@@ -1,5 +1,6 @@
-// From the result of a search to a graph. The rows are in order already, so the only sort is the
-// one that finds each column's choosers. One running sum then gives every edge its slot.
+// Builds a graph from the result of a search. The rows are in order already, so the only sort is
+// the one that finds each column's choosers: the rows that chose it as a neighbour. One running sum
+// then gives every edge its slot.
 #include "sort.cuh"
 
 namespace fg::cuda {
@@ -92,7 +93,7 @@ __global__ void __launch_bounds__(kThreads) write_edges_kernel(const Args a) {
 
 void run(const NeighborGraphArgs& g, const Context& context) {
   const int64_t choices = g.rows * g.k, capacity = narrow((1 + g.symmetric) * choices, "edges");
-  // The choosers are a directed graph's transpose, but for the numbers of the edges.
+  // The choosers are a directed graph's transpose, except for the numbers of the edges.
   Args a{g, {g.t_ptr, g.t_col, g.t_edge}};
   if (g.symmetric) {
     int32_t* memory = context.scratch<int32_t>(3 * choices + g.cols + 1);

@@ -23,7 +23,8 @@ struct TransposeCsrArgs {
   int32_t *ptr, *out_col, *out_edge;  // [cols + 1], [capacity], [capacity]
 };
 
-// The graph in which row i hears from the columns that it chose, and that graph's transpose.
+// The graph of a search's result, and that graph's transpose. Row i has an edge from each column
+// that it chose, that is, from each neighbour that the search found for it.
 //
 // A row has its own choices in their order. If the graph is `symmetric`, they are followed by the
 // rows that chose it and that it did not choose, in ascending order. The transpose then has the

@@ -1,4 +1,4 @@
-// A stable sort of edges into rows, which every builder of a CSR rests on.
+// A stable sort of edges into rows, which every kernel that builds a CSR uses.
 #pragma once
 #include "../common/pack.cuh"
 

@@ -1,4 +1,4 @@
-"""Graph structure: checked once, and kept in the form that the kernels walk."""
+"""Graphs: their indices are checked once, and sorted into the form that the kernels read."""
 
 from .graph import Graph
 from .pattern import Coo, Csr

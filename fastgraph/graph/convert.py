@@ -1,4 +1,4 @@
-"""Edge lists to and from torch's and scipy's sparse matrices."""
+"""Converts edge lists to and from sparse matrices, and reads PyG's `EdgeIndex`."""
 
 from typing import Any
 
@@ -11,13 +11,13 @@ def is_sparse(x: Tensor) -> bool:
 
 
 def stated_size(edge_index: Any) -> tuple[int | None, int | None]:
-    """The numbers of sources and targets that an `EdgeIndex` of PyG's carries, if any."""
+    """The numbers of sources and targets if `edge_index` is a PyG `EdgeIndex` that has them."""
     is_subclass = type(edge_index) is not Tensor and hasattr(type(edge_index), "sparse_size")
     return edge_index.sparse_size() if is_subclass else (None, None)
 
 
 def plain_indices(edge_index: Any) -> Any:
-    """The ordinary tensor inside an `EdgeIndex` of PyG's, or `edge_index` itself."""
+    """The ordinary tensor inside a PyG `EdgeIndex`, or `edge_index` itself."""
     is_subclass = type(edge_index) is not Tensor and hasattr(type(edge_index), "as_tensor")
     return edge_index.as_tensor() if is_subclass else edge_index
 

@@ -10,7 +10,7 @@ from ..checks import check_count, check_floats, check_integers
 from ..dispatch import can_inspect, keepable, stream_of
 from ..dispatch.modes import outside_inference_mode
 from ..dispatch.pytree import register_container
-from ..dispatch.sizes import count_from
+from ..dispatch.sizes import MAX_SIZE, count_from
 from . import convert
 from .pattern import Csr, build_pattern, note_longest_rows
 
@@ -30,7 +30,7 @@ class Graph:
             keeps the normalisation of `ChebConv` and `GCNConv` bounded when weights have both
             signs. Otherwise it sums the weights themselves, as PyG does.
 
-    Only structure is cached. Whatever follows from the weights is computed on each call.
+    Only the structure is cached. Anything that depends on the weights is computed on each call.
     """
 
     incoming: Csr  # a row per target
@@ -66,10 +66,10 @@ class Graph:
         padded: bool = False,
         absolute_degrees: bool = False,
     ) -> "Graph":
-        """For ops: a graph of patterns that are known to be valid, and `weight` [capacity].
+        """For use by ops: wraps patterns and `weight` [capacity] without checking them.
 
-        If it is `padded`, the live edges must be numbered before the dead ones. A graph that users
-        will hold needs `outgoing` too, because a compiled function cannot add it.
+        If it is `padded`, the live edges must be numbered before the dead ones. A graph that is
+        returned to users needs `outgoing` too, because a compiled function cannot add it later.
         """
         graph = object.__new__(Graph)
         graph.incoming, graph.outgoing, graph.padded = incoming, outgoing, padded
@@ -80,7 +80,7 @@ class Graph:
         kept = (self.batch, self.padded, self.absolute_degrees)
         return Graph.from_csr(incoming, outgoing, weight, *kept)
 
-    # What users read
+    # For users
 
     @property
     def size(self) -> tuple[int, int]:
@@ -98,7 +98,10 @@ class Graph:
 
     @property
     def capacity(self) -> int:
-        """The room for edges, which is known without waiting for a GPU. A search may leave some."""
+        """The number of slots for edges, which is known without waiting for a GPU.
+
+        It equals `num_edges`, except in a graph from a search, where it may be larger.
+        """
         return self.incoming.col.shape[0]
 
     @property
@@ -117,7 +120,7 @@ class Graph:
         return None if self.slot_weight is None else self.from_slot_values(self.slot_weight)
 
     def with_weight(self, weight: Tensor | None) -> "Graph":
-        """The same structure, not sorted again, with other weights [E] or none."""
+        """The same edges with other weights [E], or with none. Nothing is sorted again."""
         slots = None if weight is None else self.weights("Graph.with_weight", weight)
         return self.with_slot_weight(_keepable(slots))
 
@@ -169,19 +172,12 @@ class Graph:
         return f"Graph(num_nodes={nodes}, num_edges={self.num_edges}, {weighted=})"
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "absolute_degrees" not in state:  # saved by 0.1, whose dead slots could lie anywhere
-            edges, size = state["incoming"].coo(), (state["incoming"].cols, state["incoming"].rows)
-            live, weight = edges.row < edges.rows, state["slot_weight"]
-            edge_index = torch.stack([edges.col, edges.row])[:, live]
-            weight = None if weight is None else weight[live]
-            graph = Graph(edge_index, weight, size, absolute_degrees=True)
-            state = vars(graph) | {"batch": state["batch"], "was_live": live}
-        vars(self).update(state)
+        vars(self).update(state if "absolute_degrees" in state else _migrated_from_0_1(state))
 
-    # What ops read
+    # For ops
 
     def remembered(self, key: Any, compute: Callable[[], T]) -> T:
-        """`compute()`, which must follow from the structure alone. Later calls reuse the result."""
+        """Caches `compute()` under `key`. It must depend only on the graph's structure."""
         if not can_inspect(self.incoming.ptr):
             return compute()
         found = vars(self).setdefault("_remembered", {})
@@ -192,10 +188,11 @@ class Graph:
         return found[key]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_remembered"}
+        left_out = ("_remembered", "live_slots_in_0_1")
+        return {name: value for name, value in vars(self).items() if name not in left_out}
 
     def with_slot_weight(self, weight: Tensor | None) -> "Graph":
-        """As `with_weight`, for weights [capacity] that are known to be valid."""
+        """Like `with_weight`, but for weights [capacity], which it does not check."""
         return self._replace(self.incoming, self.outgoing, weight)
 
     def transposed(self) -> Csr:
@@ -206,7 +203,7 @@ class Graph:
         return self.outgoing
 
     def patterns(self, backward: bool) -> tuple[Csr, Csr | None]:
-        """The incoming and outgoing edges. The second may be None unless a `backward` follows."""
+        """The incoming and outgoing edges. The outgoing ones may be None if `backward` is False."""
         return self.incoming, self.transposed() if backward else self.outgoing
 
     def from_slot_values(self, values: Tensor) -> Tensor:
@@ -227,12 +224,20 @@ class Graph:
         """[capacity]: `edge_weight` if it is given, and otherwise the graph's own weights."""
         if edge_weight is None:
             return self.slot_weight
-        if isinstance(edge_weight, Tensor) and edge_weight.dim() == 2:  # PyG takes a column too
+        if isinstance(edge_weight, Tensor) and edge_weight.dim() == 2:  # PyG also takes [E, 1]
             edge_weight = edge_weight.squeeze(1)
         if isinstance(edge_weight, Tensor) and edge_weight.dtype in (torch.int64, torch.int32):
             edge_weight = edge_weight.to(torch.get_default_dtype())
         check_floats(op, "the edge weights", edge_weight, ("E",))
         return self.to_slots(op, "the edge weights", edge_weight)
+
+
+def implied_size(index: Tensor) -> int:
+    """One more than the largest value in `index`, or 0 if it is empty. This waits for a GPU."""
+    if not index.numel():
+        return 0
+    # The upper clamp only keeps the sum from overflowing. Callers refuse sizes above MAX_SIZE.
+    return count_from(index.max().long().clamp(-1, 2**62) + 1, MAX_SIZE + 1)
 
 
 def _size(edge_index: Tensor, num_nodes: int | tuple[int, int] | None) -> tuple[int, int]:
@@ -246,18 +251,32 @@ def _size(edge_index: Tensor, num_nodes: int | tuple[int, int] | None) -> tuple[
         return sources, targets
     check_integers("Graph", "edge_index", edge_index, (2, "E"))
     check_count("Graph", "the number of edges", edge_index.shape[1])
-    nodes = max(int(edge_index.max()) + 1, 0) if edge_index.numel() else 0
+    nodes = implied_size(convert.plain_indices(edge_index))
     return nodes if sources is None else sources, nodes if targets is None else targets
 
 
 def sort_edges(op: str, edge_index: Tensor, size: tuple[int, int]) -> Csr:
-    """The incoming edges of a user's `edge_index`, with everything checked in the name of `op`."""
+    """Checks a user's `edge_index` and sorts it by target. Error messages start with `op`."""
     check_integers(op, "edge_index", edge_index, (2, "E"))
     sources = check_count(op, "the number of nodes", size[0])
     targets = check_count(op, "the number of nodes", size[1])
     check_count(op, "the number of edges", edge_index.shape[1])
     source, target = edge_index.long().unbind()
     return build_pattern(target, source, targets, sources, op)
+
+
+def _migrated_from_0_1(state: dict[str, Any]) -> dict[str, Any]:
+    """The attributes of a graph that release 0.1 pickled. Its dead slots could lie anywhere.
+
+    The dead slots are dropped. The mask `live_slots_in_0_1` lets a layer in the same pickle drop
+    them from its own arrays, as a cached `GCNConv` must.
+    """
+    edges = state["incoming"].coo()
+    live, weight = edges.row < edges.rows, state["slot_weight"]
+    edge_index = torch.stack([edges.col, edges.row])[:, live]
+    weight = None if weight is None else weight[live]
+    graph = Graph(edge_index, weight, (edges.cols, edges.rows), absolute_degrees=True)
+    return vars(graph) | {"batch": state["batch"], "live_slots_in_0_1": live}
 
 
 def _keepable(x: Tensor | None) -> Tensor | None:

@@ -1,6 +1,7 @@
-"""From the result of a neighbour search to a `Graph`, in one primitive that never waits for a GPU.
+"""Builds a `Graph` from the result of a neighbour search, without waiting for a GPU.
 
-`NeighborGraphArgs` in `csrc/graph/graph.h` says which edge goes where.
+A query "chooses" the neighbours that the search found for it, and is one of their "choosers".
+`NeighborGraphArgs` in `csrc/graph/graph.h` gives the order of the edges.
 """
 
 from typing import Any, NamedTuple
@@ -18,7 +19,8 @@ from .pattern import Csr, note_longest_rows, sort_into_rows
 class ScoredGraph(NamedTuple):
     graph: Graph  # padded, and without weights
     score: Tensor  # [capacity]: the score of each edge's pair, and 0 in a dead slot
-    share: Tensor  # [capacity]: ½ where only one end of a symmetric edge chose it, 0 if dead, or 1
+    # [capacity]: ½ for a symmetric edge that only one end chose, 0 in a dead slot, and otherwise 1
+    share: Tensor
 
 
 def _inverse(order: Tensor) -> Tensor:
@@ -26,7 +28,7 @@ def _inverse(order: Tensor) -> Tensor:
 
 
 def _first_equal(key: Tensor) -> Tensor:
-    """For each key, the position of its first occurrence. No key that matters occurs thrice."""
+    """For each key, the position of its first occurrence, if it occurs at most twice."""
     keys, order = stable_sort(key)
     place = torch.arange(key.shape[0], device=key.device)
     previous = (place - 1).clamp_min(0)
@@ -43,7 +45,7 @@ def _plain(
     live, value = col >= 0, None if score is None else score.flatten()
     entry = torch.arange(col.shape[0], device=col.device)
     whole = live
-    if symmetric:  # list each choice from both ends, and drop the later of two equal entries
+    if symmetric:  # list each edge in both directions, and drop the second of any duplicates
         opposite = torch.cat([entry + col.shape[0], entry])
         row, col, live = torch.cat([row, col]), torch.cat([col, row]), torch.cat([live, live])
         value = None if value is None else torch.cat([value, value])
@@ -117,10 +119,10 @@ def scored_graph(
 
 
 def neighbor_graph(index: Tensor, sources: int) -> Graph:
-    """The graph in which target i hears from each of `index[i]`, in that order.
+    """The graph with an edge from each source in `index[i]` to target i, in that order.
 
     Args:
-        index: [Q, k] int64, not checked. Each row has distinct sources, followed only by -1.
+        index: [Q, k] int64, not checked. Each row has distinct sources, padded at its end with -1.
         sources: The number of sources.
     """
     return scored_graph(index, None, sources).graph

@@ -1,7 +1,8 @@
 """A sparse pattern in compressed rows (CSR), and the primitives that build one.
 
-A pattern has one slot per edge, and a capacity known from shapes. A slot may be dead (padding, or a
-merged edge), so that building a graph never has to ask a GPU how many edges are live.
+A pattern's arrays have a position, or slot, for each edge. The number of slots, its capacity,
+follows from shapes alone, so building a graph never has to ask a GPU how many edges there are.
+The slots that hold an edge are live. The unused ones are dead, and come last.
 """
 
 from typing import Any, NamedTuple
@@ -113,10 +114,11 @@ def _build_csr(
     arrays, edges = _allocate(row, rows), row.shape[0]
     checks = bool(checked_for) and kernels is not SHAPES_ONLY
     waits, counts = checks and can_wait(row), None
-    if waits and edges in _COUNTED_EDGES and hasattr(kernels, "splits_long_rows"):
+    # It counts during a capture too, so that Triton needs no kernel that the warm-up did not load.
+    if checks and edges in _COUNTED_EDGES and hasattr(kernels, "splits_long_rows"):
         counts = arrays[0].new_zeros(3 + rows + cols)
     kernels.build_csr(row.contiguous(), col.contiguous(), cols, *arrays, counts)
-    if counts is not None:
+    if waits and counts is not None:
         dead, in_row, in_column = counts[:3].tolist()
         note_longest_rows(arrays[0], in_row + COUNT_STEP - 1, in_column + COUNT_STEP - 1)
         checks = dead > 0
@@ -141,15 +143,16 @@ def _transpose_csr(
 def build_pattern(row: Tensor, col: Tensor, rows: int, cols: int, checked_for: str = "") -> Csr:
     """The pattern of the edges (row, col), both [capacity] int64, in their order within each row.
 
-    An edge out of range is an error in the op named `checked_for`, or dead if that is empty.
+    An index out of range raises an error whose message starts with the op's name, `checked_for`.
+    If that name is empty, such an edge becomes a dead slot instead.
     """
     ptr, col, edge = _build_csr(row, col, rows, cols, checked_for)
     return Csr(ptr, col, edge, cols)
 
 
 def save_with_patterns(ctx: Any, first: Any, second: Any, *tensors: Tensor | None) -> None:
-    """Saves a CSR, its transpose and `tensors` for a backward, which then frees them all."""
-    if second is not None:  # otherwise no backward can follow
+    """Saves a CSR, its transpose and `tensors` for the backward pass, after which all are freed."""
+    if second is not None:  # the transpose is missing only if no input needs a gradient
         ctx.save_for_backward(*first[:3], *second[:3], *tensors)
 
 

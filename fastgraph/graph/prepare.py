@@ -1,4 +1,4 @@
-"""From whatever a call was given as its graph to a `Graph`, sorting each `edge_index` only once."""
+"""Turns a call's graph argument into a `Graph`, with a cache that sorts each `edge_index` once."""
 
 import weakref
 from collections.abc import Sequence
@@ -14,18 +14,20 @@ from .graph import Graph, sort_edges
 
 GraphLike = Graph | Tensor
 
-# Enough for a model with many kinds of edges, and too few to triple a data set's memory.
+# An entry takes about twice the memory of its edge_index. This many are enough for a model with
+# many edge types, without keeping one for every graph of a data set.
 _MOST_REMEMBERED = 64
 
 
 class _Sorted(NamedTuple):
-    owner: weakref.ref  # drops this entry when the caller's tensor dies
-    contents: Tensor  # a copy, because a tensor can change without torch knowing, through numpy
+    owner: weakref.ref  # removes this entry when the caller's tensor is freed
+    contents: Tensor  # a copy to compare with, since a write through numpy leaves no other trace
     key: tuple[Any, ...]
     graph: Graph
 
 
-# By the id of the caller's tensor, or minus that id for a graph derived from it. Oldest first.
+# The key is the id of the caller's tensor, or minus that id for a graph derived from the tensor.
+# The oldest entry comes first.
 _remembered: dict[int, _Sorted] = {}
 _edge_lists: weakref.WeakKeyDictionary[Graph, Tensor] = weakref.WeakKeyDictionary()
 
@@ -61,7 +63,7 @@ def _key(edge_index: Tensor, size: tuple[int, int]) -> tuple[Any, ...]:
 
 
 def _remember(name: int, owner: Tensor, contents: Tensor, graph: Graph) -> None:
-    remembered = _remembered  # which may be gone by the time the interpreter frees the owner
+    remembered = _remembered  # the global may be gone when the callback runs at exit
     if len(remembered) >= _MOST_REMEMBERED:
         for oldest in list(remembered)[:1]:
             remembered.pop(oldest, None)
@@ -103,8 +105,8 @@ def as_graph(
 
     Args:
         graph: The `Graph` or `edge_index`.
-        size: The numbers of sources and targets. Targets of None are as many as the graph states,
-            or else as many as the sources.
+        size: The numbers of sources and targets. If the second is None, it is taken from the
+            graph, or else equals the number of sources.
         like: A tensor on the device where the graph must be.
         op: The name that error messages start with.
     """

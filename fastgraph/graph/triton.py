@@ -15,7 +15,7 @@ from torch import Tensor
 from ..dispatch.triton_launch import ceil_div, launch
 from . import pattern
 
-BLOCK = 256  # edges of a program that does a few loads for each
+BLOCK = 256  # the edges of one program, in the kernels that do little work for each
 # Up to these sizes each edge counts the edges before it, which is quadratic but one launch.
 FEW_EDGES, FEW_ROWS = 2048, 16384
 COUNTING_TILE = (16, 256)  # the edges or rows of a program, and the edges it compares at a time

@@ -1,4 +1,4 @@
-"""From the result of a search to a graph, by the method of `csrc/graph/cuda_neighbors.cu`.
+"""Builds a graph from the result of a search, by the method of `csrc/graph/cuda_neighbors.cu`.
 
 The choosers of a column are the rows that chose it. `sums` holds a zero, the number of each row's
 choices and, for a symmetric graph, a 1 for each chooser that is not chosen back; and then their

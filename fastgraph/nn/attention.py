@@ -19,6 +19,8 @@ Attended = Tensor | tuple[Tensor, tuple[Tensor, Tensor]]
 
 
 class AttentionLayer(Layer):
+    """The base of `GATConv`, which describes the arguments, and of `GATv2Conv`."""
+
     bias: Tensor | None
     lin_edge: Any
     res: Linear | None
@@ -68,7 +70,7 @@ class AttentionLayer(Layer):
                 glorot_(parameter)
 
     def _edge_attr(self, inputs: Inputs, edge_attr: Tensor | None) -> Tensor | None:
-        """[E, D]: `edge_attr`, or else the vectors in a sparse matrix's entries, if they count."""
+        """[E, D]: `edge_attr`, or else the vectors in a sparse matrix's entries, or None."""
         op = type(self).__name__
         if edge_attr is None and inputs.values is not None and inputs.values.dim() > 1:
             edge_attr = inputs.values
@@ -94,20 +96,21 @@ class AttentionLayer(Layer):
             return fill.to(edge_attr).expand(shape)
         if not isinstance(fill, str):
             return edge_attr.new_full(shape, 1 if fill is None else fill)
-        # Each loop reduces the edges that name its node in edge_index[1], whatever the flow. One
-        # more group takes the graph's own loops, and the nodes that get no loop.
+        # As in PyG, a node's loop reduces the edges with that node in edge_index[1], whatever the
+        # flow. An extra group, which is dropped, takes the graph's own loops and the edges of nodes
+        # that get no loop.
         source, target = inputs.graph.edge_index.unbind()
         node = source if self.reverse else target
         node = torch.where((source == target) | (node >= shape[0]), shape[0], node)
         return scatter(edge_attr, node, shape[0] + 1, fill)[:-1]
 
     def _on_edges(self, inputs: Inputs, edge_attr: Tensor, project: Callable) -> Tensor:
-        """`project` of the edges' features and then the added loops': [E + loops, heads, ...]."""
+        """Projects the features of the edges and of the added loops: [E + loops, heads, ...]."""
         if self.add_self_loops:
             edge_attr = torch.cat([edge_attr, self._loop_attr(inputs, edge_attr)])
         if not self.add_self_loops or is_plain_linear(self.lin_edge):
             return self._by_head(project(edge_attr), inputs)
-        # A projection that has to be called does not see the graph's own loops, as in PyG.
+        # A hooked or replaced projection must get PyG's rows, which omit the graph's own loops.
         source, target = inputs.graph.edge_index.unbind()
         added = source.new_ones(edge_attr.shape[0] - source.shape[0], dtype=torch.bool)
         seen = torch.cat([source != target, added]).nonzero().squeeze(1)
@@ -122,11 +125,11 @@ class AttentionLayer(Layer):
         return x.expand(*lead, *x.shape[-3:]).movedim(-3, 0).flatten(1, -2) if lead else x
 
     def _options(self, inputs: Inputs, return_weights: bool | None) -> dict[str, Any]:
-        """The attention op's. It adds the residual and the bias too."""
+        """The keyword arguments of the attention op, which also adds the residual and the bias."""
         plus = None if self.bias is None else self.bias[None]
         if self.res is not None and inputs.receivers is not None:
             plus = add_bias(self.res(inputs.receivers), plus)
-        if plus is not None:  # what is added to each head is added to their mean
+        if plus is not None:  # without concat, adding it to each head adds it to their mean
             plus = self._by_head(plus if self.concat else plus.tile(self.heads), inputs)
         return {
             "negative_slope": self.negative_slope,
@@ -137,7 +140,7 @@ class AttentionLayer(Layer):
         }
 
     def _finish(self, inputs: Inputs, result: Attended, edge_index: Any) -> Attended:
-        """An attention op's result in PyG's form."""
+        """Joins the heads of an attention op's result, and returns any weights as PyG does."""
         out, heads = result if isinstance(result, Tensor) else result[0], self.heads
         if lead := inputs.senders.shape[:-2]:
             out = out.unflatten(1, (*lead, heads)).movedim(0, -3)

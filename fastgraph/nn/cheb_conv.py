@@ -74,7 +74,8 @@ class ChebConv(Layer):
             projected = [lin(term) for lin, term in zip(lins, terms, strict=True)]
             return inputs.restore(add_bias(sum(projected[1:], projected[0]), bias))
         out = chebyshev_conv(x, graph, weights, bias, self.symmetrize, op="ChebConv", **options)
-        return inputs.restore(out if bias is None else out.to(bias.dtype))  # as PyG's in autocast
+        # Under autocast, PyG's result has the type of the bias.
+        return inputs.restore(out if bias is None else out.to(bias.dtype))
 
     def __repr__(self) -> str:
         sizes = f"{self.in_channels}, {self.out_channels}, K={len(self.lins)}"

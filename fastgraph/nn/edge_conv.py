@@ -28,8 +28,8 @@ class _EdgeLayer(Layer):
         op, first, width = type(self).__name__, first_linear(self.nn), 2 * x_j.shape[-1]
         if first is not None and first.weight.shape[1] != width:
             raise ValueError(f"{op}: nn must take {width} features, got {first.weight.shape[1]}")
-        alone = (graph.padded or not x_j.is_cpu) and is_row_by_row(self.nn)  # else it gains nothing
-        return aggregate_messages(self._message, x_i, x_j, graph, self.aggr, row_by_row=alone)
+        by_row = is_row_by_row(self.nn)
+        return aggregate_messages(self._message, x_i, x_j, graph, self.aggr, row_by_row=by_row)
 
 
 class EdgeConv(_EdgeLayer):
@@ -37,7 +37,7 @@ class EdgeConv(_EdgeLayer):
 
         out[i] = max nn([x[i], x[j] - x[i]]),   over the edges j -> i
 
-    A first dense layer, a batch norm and an activation need no edges x features tensor: see
+    If `nn` is a dense layer, a batch norm and an activation, no [E, features] tensor is made: see
     `aggregate_messages`.
 
     Args:
@@ -73,7 +73,8 @@ class DynamicEdgeConv(_EdgeLayer):
         nn: Any network from [E, 2 in] to [E, out].
         k: The number of neighbours.
         aggr: "max", "min", "sum" or "mean".
-        num_workers: PyG's hint, not needed: the search runs on torch's threads.
+        num_workers: Accepted as in PyG, and ignored: the search runs on torch's threads.
+        **kwargs: As for `Layer`. Only the default `flow` is accepted.
 
     Shapes:
         x [N, in], or a pair of candidates and queries, and batch [N] or a pair, give [N, out].

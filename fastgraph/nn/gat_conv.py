@@ -14,7 +14,7 @@ from .linear import fusable_weights
 
 
 def _project(lin: Any, att: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
-    """lin(x), and its scores."""
+    """lin(x), and its dot product with `att` for each head."""
     if (weights := fusable_weights("GATConv", x, lin)) is not None:
         return project_heads(x, att, weights[0])
     value = lin(x)
@@ -22,7 +22,7 @@ def _project(lin: Any, att: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _score(lin: Any, att: Any, x: Tensor) -> Tensor:
-    """The scores of lin(x) alone."""
+    """Only the dot products of `_project`, which need not compute lin(x)."""
     weights = fusable_weights("GATConv", x, lin)
     return head_scores(lin(x), att) if weights is None else head_scores(x, att, weights[0])
 
@@ -39,7 +39,7 @@ class GATConv(AttentionLayer):
         out_channels: Features per head.
         heads: The number of heads H.
         concat: Concatenate the heads, or else average them.
-        negative_slope: Of the leaky ReLU.
+        negative_slope: The slope of the leaky ReLU below zero.
         dropout: The chance that a weight is dropped in training.
         add_self_loops: Replace the graph's loops by one for each node.
         edge_dim: The width D of the edge features e, if there are any.
@@ -51,8 +51,9 @@ class GATConv(AttentionLayer):
 
     Shapes:
         x [..., N, in], or a pair of sources and targets, edge_index [2, E] or a `Graph`, and
-        edge_attr [E, D] give [..., N, H out], or [..., N, out] without `concat`.
-        `return_attention_weights` adds the edges [2, E'], loops last, and weights [..., E', H].
+        edge_attr [E, D] give [..., N, H out], or [..., N, out] without `concat`. `size` is the
+        numbers of sources and targets. With `return_attention_weights`, the result is a pair, whose
+        second item is the edges [2, E'], with added loops last, and their weights [..., E', H].
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""The attention layer of GATv2, whose ranking of neighbours depends on the node that asks."""
+"""The attention layer of GATv2, in which each target can rank its neighbours differently."""
 
 from typing import Any
 
@@ -25,7 +25,8 @@ class GATv2Conv(AttentionLayer):
     Shapes:
         x [..., N, in], or a pair of sources and targets, edge_index [2, E] or a `Graph`, and
         edge_attr [E, D] give [..., N, H out], or [..., N, out] without `concat`.
-        `return_attention_weights` adds the edges [2, E'], loops last, and weights [..., E', H].
+        With `return_attention_weights`, the result is a pair, whose second item is the edges
+        [2, E'], with added loops last, and their weights [..., E', H].
     """
 
     def __init__(

@@ -55,7 +55,7 @@ class GCNConv(Layer):
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
-        # Under PyG's name, because its users clear the cache by setting this to None.
+        # This has PyG's name, because its users clear the cache by setting this to None.
         self._cached_edge_index: tuple[Graph, Scaling] | None = None
 
     def _apply(self, *args: Any, **kwargs: Any) -> "GCNConv":
@@ -65,9 +65,10 @@ class GCNConv(Layer):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         cache = state.get("_cached_edge_index")
-        if cache is not None and not isinstance(cache[1], Scaling):  # saved by 0.1
+        if cache is not None and not isinstance(cache[1], Scaling):  # pickled by release 0.1
             skip_loops, weight, target, source, own = cache[1]
-            graph = cache[0].with_weight(None if weight is None else weight[cache[0].was_live])
+            weight = None if weight is None else weight[cache[0].live_slots_in_0_1]
+            graph = cache[0].with_weight(weight)
             self._cached_edge_index = graph, Scaling(source, target, own, skip_loops)
 
     def _normalized(self, inputs: Inputs) -> tuple[Graph, Scaling | None]:
@@ -95,7 +96,7 @@ class GCNConv(Layer):
             out = aggregate(lin(x), graph, node_dim=-2, scaling=scaling)
             return inputs.restore(add_bias(out, self.bias))
         out = aggregate_linear(x, graph, weights[0], self.bias, scaling=scaling)
-        return inputs.restore(out.to(weights[0].dtype))  # PyG's type under autocast
+        return inputs.restore(out.to(weights[0].dtype))  # the type that PyG gives under autocast
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.in_channels}, {self.out_channels})"

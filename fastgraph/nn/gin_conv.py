@@ -12,14 +12,36 @@ from .layer import AGGREGATIONS, SUMS, Features, Layer, Size
 from .network import Network, after_first_linear, first_linear, reset
 
 
-class GINConv(Layer):
+class IsomorphismLayer(Layer):
+    """What `GINConv` and `GINEConv` share: a network, and the weight 1 + ε of a node's own row."""
+
+    aggregations = AGGREGATIONS
+    eps: Tensor
+
+    def __init__(self, nn: Network, eps: float, train_eps: bool, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.nn, self.initial_eps = nn, eps
+        if train_eps:
+            self.eps = torch.nn.Parameter(torch.empty(1))
+        else:
+            self.register_buffer("eps", torch.empty(1))
+
+    def reset_parameters(self) -> None:
+        reset(self.nn)
+        torch.nn.init.constant_(self.eps, self.initial_eps)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(nn={self.nn})"
+
+
+class GINConv(IsomorphismLayer):
     """The layer of the graph isomorphism network of Xu et al.
 
         out[i] = nn((1 + ε) x[i] + Σ x[j]),   over the edges j -> i
 
     Args:
         nn: Any network from [..., in] to [..., out].
-        eps: The first value of ε.
+        eps: The initial value of ε.
         train_eps: Whether ε is learnt.
         **kwargs: `aggr` ("sum", "mean", "max" or "min"), `flow` and `node_dim`, as for `Layer`.
 
@@ -28,23 +50,11 @@ class GINConv(Layer):
         [..., N, out]. `size` is the numbers of sources and targets.
     """
 
-    aggregations = AGGREGATIONS
-    eps: Tensor
-
     def __init__(
         self, nn: Network, eps: float = 0.0, train_eps: bool = False, **kwargs: Any
     ) -> None:
-        super().__init__(**kwargs)
-        self.nn, self.initial_eps = nn, eps
-        if train_eps:
-            self.eps = torch.nn.Parameter(torch.empty(1))
-        else:
-            self.register_buffer("eps", torch.empty(1))
+        super().__init__(nn, eps, train_eps, **kwargs)
         self.reset_parameters()
-
-    def reset_parameters(self) -> None:
-        reset(self.nn)
-        torch.nn.init.constant_(self.eps, self.initial_eps)
 
     def forward(self, x: Features, edge_index: GraphLike, size: Size = None) -> Tensor:
         inputs = self.read(x, edge_index, size)
@@ -62,6 +72,3 @@ class GINConv(Layer):
             x, graph, first.weight, first.bias, self.aggr, scaling=scaling, save_copy=True
         )
         return after_first_linear(network, inputs.restore(out))
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}(nn={self.nn})"

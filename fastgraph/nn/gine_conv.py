@@ -7,18 +7,19 @@ from torch import Tensor
 
 from ..graph import GraphLike
 from ..ops.aggregate import aggregate_activation, aggregate_edges, edge_add
-from .layer import Features, Layer, Size
+from .gin_conv import IsomorphismLayer
+from .layer import Features, Size
 from .linear import projection
 
 
-class GINEConv(Layer):
+class GINEConv(IsomorphismLayer):
     """The graph isomorphism layer with edge features, of Hu et al.
 
         out[i] = nn((1 + ε) x[i] + Σ ReLU(x[j] + lin(edge_attr[e]))),   over the edges e = j -> i
 
     Args:
         nn: Any network from [..., in] to [..., out].
-        eps: The first value of ε.
+        eps: The initial value of ε.
         train_eps: Whether ε is learnt.
         edge_dim: The features per edge, which `lin` projects to `in`. With None there is no `lin`,
             and edges have as many features as nodes.
@@ -30,9 +31,6 @@ class GINEConv(Layer):
         sources and targets.
     """
 
-    aggregations = ("add", "sum", "mean", "max", "min")
-    eps: Tensor
-
     def __init__(
         self,
         nn: Any,
@@ -41,12 +39,7 @@ class GINEConv(Layer):
         edge_dim: int | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
-        self.nn, self.initial_eps = nn, eps
-        if train_eps:
-            self.eps = torch.nn.Parameter(torch.empty(1))
-        else:
-            self.register_buffer("eps", torch.empty(1))
+        super().__init__(nn, eps, train_eps, **kwargs)
         self.lin = None
         if edge_dim is not None:
             first = nn[0] if isinstance(nn, torch.nn.Sequential) else nn
@@ -58,7 +51,8 @@ class GINEConv(Layer):
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
-        torch.nn.init.constant_(self.eps, self.initial_eps)
+        if self.lin is not None:
+            self.lin.reset_parameters()
 
     def forward(
         self, x: Features, edge_index: GraphLike, edge_attr: Tensor | None = None, size: Size = None
@@ -80,6 +74,3 @@ class GINEConv(Layer):
         if inputs.receivers is not None:
             out = torch.addcmul(out, self.eps + 1.0, inputs.receivers)
         return self.nn(inputs.restore(out))
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}(nn={self.nn})"

@@ -1,4 +1,4 @@
-"""What all graph layers share: PyG's message-passing options, and the reading of their input."""
+"""What all graph layers share: PyG's message-passing options, and the checks of their input."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -32,9 +32,9 @@ class Inputs(NamedTuple):
     senders: Tensor  # [..., N, F]
     receivers: Tensor | None  # [..., M, F']; the senders themselves unless a pair was given
     graph: Graph  # in the direction of the messages, with the weights that the layer is to use
-    values: Tensor | None  # [E, ...], of a sparse adjacency matrix
-    lead: Sequence[int] | None  # [B, N], where x was flattened for a graph of B N nodes
-    node_dim: int  # where the caller has the nodes
+    values: Tensor | None  # [E, ...]: the entries, if the graph was given as a sparse matrix
+    lead: Sequence[int] | None  # [B, N], if x was flattened to fit a graph of B * N nodes
+    node_dim: int  # the axis of the caller's x that has the nodes
 
     def restore(self, out: Tensor) -> Tensor:
         """`out` [..., M, F] in the caller's layout."""
@@ -43,7 +43,10 @@ class Inputs(NamedTuple):
 
 
 def _aggregation_name(aggr: Any) -> Any:
-    """ "Mean" or PyG's `MeanAggregation()` as "mean", and so on. A list is named item by item."""
+    """The lower-case name of an aggregation such as "Mean" or PyG's `MeanAggregation()`.
+
+    A list gives a list of names.
+    """
     if isinstance(aggr, (list, tuple)):
         return [_aggregation_name(item) for item in aggr]
     if type(aggr).__module__ == "torch_geometric.nn.aggr.basic":
@@ -56,18 +59,19 @@ def _aggregation_name(aggr: Any) -> Any:
 class Layer(torch.nn.Module):
     """The base of the graph layers, which map node features [N, F] along a graph's edges.
 
-    A subclass calls `read` and then ops. It has no `message` or `update` to override.
+    A subclass's `forward` calls `read`, and then fastgraph's ops. There is no `message` or `update`
+    method to override.
 
     Args:
         aggr: How messages are reduced: one of the class's `aggregations`.
         flow: "source_to_target", from `edge_index[0]` to `edge_index[1]`, or "target_to_source".
         node_dim: The axis of `x` that has the nodes. The last axis has the features.
-        aggr_kwargs, decomposed_layers: PyG's options, which only take their defaults here.
+        aggr_kwargs, decomposed_layers: PyG's options. Only their defaults are accepted.
     """
 
     aggregations: tuple[str, ...] = ("add", "sum")
     concatenates_aggregations = False  # whether `aggr` may be a list
-    uses_edge_weights = False  # whether a `Graph`'s own weights count
+    uses_edge_weights = False  # whether the layer uses a `Graph`'s own weights
     node_dim = -2
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -149,11 +153,11 @@ class Layer(torch.nn.Module):
             edges, edge_weight = index.flip(0), values if values.dim() == 1 else None
             stated: Any = (shape[1], shape[0])
         else:
-            stated = _turned(
+            stated = _swapped(
                 edges.size if isinstance(edges, Graph) else stated_size(edges), reverse
             )
         nodes = _count_nodes(op, first, second, size, stated)
-        graph = as_graph(edges, _turned(nodes, reverse), first, op)
+        graph = as_graph(edges, _swapped(nodes, reverse), first, op)
         if edge_weight is not None:
             graph = graph.with_slot_weight(graph.weights(op, edge_weight))
         elif graph.slot_weight is not None and not self.uses_edge_weights:
@@ -172,7 +176,7 @@ class Layer(torch.nn.Module):
         return x.movedim(axis, -2)
 
 
-def _turned(size: tuple[Any, Any], reverse: bool) -> tuple[Any, Any]:
+def _swapped(size: tuple[Any, Any], reverse: bool) -> tuple[Any, Any]:
     return (size[1], size[0]) if reverse else size
 
 
@@ -190,7 +194,10 @@ def _pair(op: str, x: Sequence[Any]) -> tuple[Tensor, Tensor | None]:
 def _count_nodes(
     op: str, first: Tensor, second: Tensor | None, size: Size, stated: Size
 ) -> tuple[int, int]:
-    """The sizes of the two sides: from the features, else `size`, else the graph, else equal."""
+    """The numbers of sources and targets, checked against `size` and the graph's `stated` size.
+
+    If nothing gives the number of targets, it equals the number of sources.
+    """
     sources, targets = first.shape[-2], None if second is None else second.shape[-2]
     for name, claim in (("size", size), ("the graph", stated)):
         if claim is None:

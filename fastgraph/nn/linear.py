@@ -1,4 +1,4 @@
-"""The dense layer, and the one rule for when a graph layer may fuse or move it."""
+"""The dense layer, and the tests of whether a graph layer may fuse it with an aggregation."""
 
 from typing import Any
 
@@ -21,7 +21,18 @@ def glorot_(weight: Tensor) -> None:
 
 
 class Linear(torch.nn.Linear):
-    """`torch.nn.Linear`, [..., in] to [..., out], on fastgraph's CPU matmul."""
+    """`torch.nn.Linear`, computed on a CPU by fastgraph's matmul.
+
+        out = input Wᵀ + b
+
+    Args:
+        in_features, out_features: The sizes of the last axis of the input and of the result.
+        bias: Whether to add b.
+        device, dtype: Those of the parameters.
+
+    Shapes:
+        input [..., in_features] gives [..., out_features].
+    """
 
     glorot = False  # otherwise torch's initialisation, which is PyG's default too
 
@@ -34,7 +45,7 @@ class Linear(torch.nn.Linear):
         return self.out_features
 
     def reset_parameters(self) -> None:
-        if self.in_features == 0:  # nothing is drawn
+        if self.in_features == 0:  # no random numbers are drawn
             if self.bias is not None:
                 torch.nn.init.zeros_(self.bias)
         elif not self.glorot:
@@ -75,17 +86,17 @@ class _LazyLinear(LazyModuleMixin, Linear):
 
 
 def projection(op: str, inputs: int, outputs: int, bias: bool, glorot: bool = True) -> Linear:
-    """A `Linear` from [..., inputs] to [..., outputs] that starts as PyG's does.
+    """A `Linear` from [..., inputs] to [..., outputs] that is initialised as PyG's is.
 
     Args:
         op: The name that error messages start with.
-        inputs: A size of -1 is taken from the first call.
+        inputs: The input size, or -1 to take it from the first call.
         outputs, bias: As in `torch.nn.Linear`.
         glorot: Glorot's initialisation, or else torch's.
     """
     inputs = check_count(op, "in_channels", inputs, least=-1)
     outputs = check_count(op, "out_channels", outputs, least=1)
-    layer = (Linear if inputs > 0 else _LazyLinear)(0, outputs, bias)  # empty, so nothing is drawn
+    layer = (Linear if inputs > 0 else _LazyLinear)(0, outputs, bias)  # draws no random numbers
     layer.glorot, layer.in_features = glorot, max(inputs, 0)
     if inputs > 0:
         layer.weight = torch.nn.Parameter(torch.empty(outputs, inputs))
@@ -99,7 +110,7 @@ _TRUSTED: list[type] = list(LINEARS)
 
 
 def trust_linear(kind: type) -> None:
-    """Lets another library's class count as plain, if its `forward` is x weightᵀ + bias."""
+    """Registers another library's class, whose `forward` is x weightᵀ + bias, as safe to fuse."""
     if kind not in _TRUSTED:
         _TRUSTED.extend(remember_forwards(kind))
 
@@ -122,7 +133,8 @@ def is_plain_linear(layer: Any) -> bool:
 def fusable_weights(op: str, x: Tensor, *layers: Any, bias: bool = False) -> list[Tensor] | None:
     """The weights of projections of `x`, or None if the layers must be called instead.
 
-    `bias` says that the caller adds the first layer's bias. No other may have one.
+    `bias` means that the caller adds the first layer's bias. If any other bias would be lost, the
+    result is None.
     """
     weights = []
     for position, layer in enumerate(layers):

@@ -1,4 +1,4 @@
-"""What a layer may assume of the network that a user hands it."""
+"""Inspects the network that a user gives to a layer such as GINConv or EdgeConv."""
 
 from collections.abc import Callable
 from typing import Any
@@ -20,7 +20,7 @@ _ROW_BY_ROW = remember_forwards(
 
 
 def reset(network: Any) -> None:
-    """As in PyG: a module resets itself, or else its children do."""
+    """Calls the network's `reset_parameters` or, if it has none, its children's, as PyG does."""
     if hasattr(network, "reset_parameters"):
         network.reset_parameters()
     elif isinstance(network, nn.Module):
@@ -33,20 +33,20 @@ def _stages(network: Network) -> list[Any]:
 
 
 def first_linear(network: Network) -> nn.Linear | None:
-    """The dense layer that `network` starts with, which can then run before the edges do."""
+    """The plain dense layer that `network` starts with, or None. It can run before aggregating."""
     stages = _stages(network)
     return stages[0] if stages and is_plain_linear(stages[0]) else None
 
 
 def after_first_linear(network: Network, x: Tensor) -> Tensor:
-    """The rest of a network that has a `first_linear`."""
+    """Applies the layers of `network` that follow its `first_linear`."""
     for stage in _stages(network)[1:]:
         x = stage(x)
     return x
 
 
 def is_row_by_row(network: Network) -> bool:
-    """Whether no row of the input can affect another, as it does in a batch norm that trains."""
+    """Whether each output row depends only on its input row, unlike in a training batch norm."""
     return all(
         is_plain_linear(stage)
         or is_plain(stage, _ROW_BY_ROW)

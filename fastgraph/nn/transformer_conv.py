@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..graph import GraphLike
 from ..ops.attention import dot_attention
-from .layer import Layer
+from .layer import Layer, both_sides
 from .linear import projection
 
 _OP = "TransformerConv"
@@ -37,20 +37,29 @@ class TransformerConv(Layer):
 
     Shapes:
         x [N, in], or a pair of sources and targets, edge_index [2, E] or a `Graph`, and edge_attr
-        [E, D] give [N, H out], or [N, out] without `concat`. As in PyG, both True and False for
-        `return_attention_weights` add the edges [2, E] and their weights [E, H] before dropout.
+        [E, D] give [N, H out], or [N, out] without `concat`. As in PyG, unless
+        `return_attention_weights` is None the result is a pair, whose second item is the edges
+        [2, E] and their weights [E, H] before dropout.
     """
 
     def __init__(
-        self, in_channels: int | tuple[int, int], out_channels: int, heads: int = 1,
-        concat: bool = True, beta: bool = False, dropout: float = 0.0, edge_dim: int | None = None,
-        bias: bool = True, root_weight: bool = True, **kwargs: Any,
-    ) -> None:  # fmt: skip
+        self,
+        in_channels: int | tuple[int, int],
+        out_channels: int,
+        heads: int = 1,
+        concat: bool = True,
+        beta: bool = False,
+        dropout: float = 0.0,
+        edge_dim: int | None = None,
+        bias: bool = True,
+        root_weight: bool = True,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
         self.in_channels, self.out_channels, self.heads = in_channels, out_channels, heads
         self.concat, self.dropout, self.edge_dim = concat, dropout, edge_dim
         self.beta, self.root_weight = beta and root_weight, root_weight
-        sizes = in_channels if isinstance(in_channels, (tuple, list)) else (in_channels,) * 2
+        sizes = both_sides(in_channels)
         width, joined = heads * out_channels, out_channels * (heads if concat else 1)
         self.lin_key = projection(_OP, sizes[0], width, bias, glorot=False)
         self.lin_query = projection(_OP, sizes[1], width, bias, glorot=False)
@@ -61,26 +70,37 @@ class TransformerConv(Layer):
         self.reset_parameters()
 
     def forward(
-        self, x: Tensor | tuple[Tensor, Tensor], edge_index: GraphLike,
-        edge_attr: Tensor | None = None, return_attention_weights: bool | None = None,
-    ) -> Any:  # fmt: skip
+        self,
+        x: Tensor | tuple[Tensor, Tensor],
+        edge_index: GraphLike,
+        edge_attr: Tensor | None = None,
+        return_attention_weights: bool | None = None,
+    ) -> Any:
         inputs, heads = self.read(x, edge_index), (self.heads, self.out_channels)
         if edge_attr is None and inputs.values is not None and inputs.values.dim() > 1:
             edge_attr = inputs.values
-        if (edge_attr is None) != (self.lin_edge is None) or inputs.receivers is None:
-            raise ValueError(f"{_OP}: it needs x[1], and edge_attr if and only if it has edge_dim")
+        if inputs.receivers is None:
+            raise ValueError(f"{_OP}: x[1] must be a tensor, got None")
+        if (edge_attr is None) != (self.lin_edge is None):
+            raise ValueError(f"{_OP}: edge_attr must be given if and only if edge_dim was")
         query = self.lin_query(inputs.receivers).unflatten(-1, heads)
         key = self.lin_key(inputs.senders).unflatten(-1, heads)
         value = self.lin_value(inputs.senders).unflatten(-1, heads)
         edge = None if self.lin_edge is None else self.lin_edge(edge_attr).view(-1, *heads)
         root: Any = self.lin_skip(inputs.receivers) if self.root_weight else None
-        adds = root is not None and self.concat and self.lin_beta is None  # in the op's own pass
+        # Where the skip connection is a plain sum, the attention op adds it in its own pass.
+        adds = root is not None and self.concat and self.lin_beta is None
         result: Any = dot_attention(
-            query, key, value, inputs.graph, edge_key=edge, edge_value=edge,
+            query,
+            key,
+            value,
+            inputs.graph,
+            edge_key=edge,
+            edge_value=edge,
             dropout=self.dropout if self.training else 0.0,
             return_weights=return_attention_weights is not None,
             plus=root.unflatten(-1, heads) if adds else None,
-        )  # fmt: skip
+        )
         out, found = (result, None) if return_attention_weights is None else result
         out = out.flatten(1) if self.concat else out.mean(1)
         if self.lin_beta is not None:

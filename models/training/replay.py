@@ -1,7 +1,7 @@
 """Runs a training step's forward and backward pass, on a GPU by replaying a CUDA graph.
 
-A small network's step is hundreds of short kernels, and starting them takes longer than running
-them. A replay starts them all at once. The optimiser stays outside it, so that its learning rate
+A small network's step is hundreds of short kernels, and launching them takes longer than running
+them. A replay launches them all at once. The optimiser stays outside it, so that its learning rate
 and its saved state work as they do on a CPU.
 """
 
@@ -13,8 +13,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-MOST_RECORDINGS = 4  # batches that keep changing shape would be recorded more than replayed
-TOLERANCE = 1e-2  # of the norm of all gradients; torch's own kernels add in a varying order
+MOST_RECORDINGS = 4  # after this many changes of shape, capturing costs more than it saves
+# How far a replayed step may differ from an ordinary one, relative to the norm of all gradients.
+# Some of torch's kernels add in an order that varies from run to run.
+TOLERANCE = 1e-2
 
 
 @contextmanager
@@ -29,8 +31,9 @@ def _waiting_is_an_error() -> Iterator[None]:
 
 
 def capture(function: Callable[[], Any], device: torch.device) -> tuple[Callable[[], None], Any]:
-    """A call that repeats the GPU work of `function`, and the result that each replay refills.
+    """Captures the GPU work of `function` in a CUDA graph.
 
+    Returns a call that replays it, and the result of `function`, which each replay overwrites.
     `function` is run twice first. A `RuntimeError` means that it cannot be captured.
     """
     with torch.cuda.device(device):
@@ -40,7 +43,7 @@ def capture(function: Callable[[], Any], device: torch.device) -> tuple[Callable
             # This context also puts the caller's stream back, which a failed capture does not.
             with torch.cuda.stream(side):
                 function()  # compiles kernels and plans transforms, both of which may wait
-                with _waiting_is_an_error():  # the usual obstacle, met before a capture begins
+                with _waiting_is_an_error():  # finds the usual obstacle before the capture does
                     function()
                 with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
                     result = function()
@@ -67,7 +70,7 @@ def _copy(value: Any) -> Any:
 
 
 class _Recording(NamedTuple):
-    conditions: list[Any]  # under which it is valid
+    conditions: list[Any]  # it is valid while these stay the same
     arguments: list[Any]  # the tensors that it reads
     replay: Callable[[], None]
     losses: dict[str, Tensor]
@@ -81,7 +84,7 @@ class Gradients:
         network: Returns an `Output`, whose losses are summed.
         replay: Whether to try a CUDA graph. The network must then be on a GPU, and what it does
             must depend only on its arguments' shapes, not on Python state such as `progress`.
-        note: Is told why, if the steps have to run one kernel at a time after all.
+        note: Called with the reason if the CUDA graph cannot be used.
     """
 
     def __init__(self, network: nn.Module, replay: bool, note: Callable[[str], None]) -> None:
@@ -139,11 +142,11 @@ class Gradients:
             gradients = [p.grad.flatten() for p in parameters if p.grad is not None]
             return [torch.stack(list(losses.values())), torch.cat(gradients)]
 
-        with self._leaving_no_trace():
+        with self._restoring_state():
             wanted = results(self._eager(arguments))
-        with self._leaving_no_trace():
+        with self._restoring_state():
             replay, losses = capture(lambda: self._eager(arguments), parameters[0].device)
-        with self._leaving_no_trace():
+        with self._restoring_state():
             replay()
         for got, want in zip(results(losses), wanted, strict=True):
             if not (got - want).norm() <= TOLERANCE * want.norm():
@@ -152,7 +155,7 @@ class Gradients:
         return _Recording(conditions, _parts(arguments), replay, losses, gradients)
 
     @contextmanager
-    def _leaving_no_trace(self) -> Iterator[None]:
+    def _restoring_state(self) -> Iterator[None]:
         """Trial steps must change neither batch norm's statistics nor later random numbers."""
         device = next(self.network.parameters()).device
         saved = [(buffer, buffer.clone()) for buffer in self.network.buffers()]

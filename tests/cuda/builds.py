@@ -33,7 +33,7 @@ def setup():
 
 
 def with_toolkit():
-    """FASTGRAPH_BUILD_CUDA=0 is for installs. It must not make these checks skip themselves."""
+    """FASTGRAPH_BUILD_CUDA=0 only applies to installs, and must not make these checks skip."""
     return mock.patch.dict(os.environ, FASTGRAPH_BUILD_CUDA="1")
 
 

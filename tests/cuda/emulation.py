@@ -28,7 +28,7 @@ class HostRuntime(cuda.Runtime):
 
     def allocate(self, size, device):
         memory = torch.empty(size, dtype=torch.uint8)
-        ctypes.memset(memory.data_ptr(), 0xFF, size)  # NaN, or -1; and no torch op to be counted
+        ctypes.memset(memory.data_ptr(), 0xFF, size)  # NaN or -1, set without a torch op to count
         return memory
 
 
@@ -72,7 +72,7 @@ def install(config):
     """Builds the emulated module, and starts pytest again if the sanitizers are not loaded yet."""
     if reason := builds.why_no_emulator():
         pytest.exit(f"skipped: {reason}", returncode=0)
-    preloaded = "libasan" in os.environ.pop("LD_PRELOAD", "")  # children are to run without it
+    preloaded = "libasan" in os.environ.pop("LD_PRELOAD", "")  # child processes run without it
     path = builds.emulated()
     if not preloaded:
         config.pluginmanager.getplugin("capturemanager").stop_global_capturing()

@@ -1,9 +1,10 @@
 // Runs a grid on one CPU thread: a block at a time, and each CUDA thread on a stack of its own.
 //
-// It takes every liberty that a GPU may. A warp runs alone to the next block barrier, and a lane
-// alone to the next warp-wide instruction. Shared memory starts as NaN, an asynchronous copy spoils
-// its target at once and lands at the last moment, and tensor cores round against us. Blocks, warps
-// and lanes go in the order that `set_thread_order` names. A misuse aborts, as a sanitizer does.
+// It behaves as unfavourably as a GPU is allowed to. A warp runs alone to the next block barrier,
+// and a lane alone to the next warp-wide instruction. Shared memory starts as NaN, an asynchronous
+// copy corrupts its target at once and completes at the last moment, and tensor cores round in the
+// worst direction. Blocks, warps and lanes go in the order that `set_thread_order` names. A misuse
+// aborts, as a sanitizer does.
 #include "emulator.h"
 
 #include <array>
@@ -52,8 +53,8 @@ struct Thread {
   unsigned meetings;
 };
 
-// What the running warp's lanes bring to a meeting. There are two, used in turn, because a lane
-// reaches the next meeting before the others have read this one.
+// The values that the running warp's lanes give to a warp-wide instruction (a meeting). There are
+// two, used in turn, because a lane reaches the next meeting before the others have read this one.
 struct Meeting {
   uint64_t value[kLanes];
   unsigned votes, least;
@@ -132,7 +133,7 @@ const Meeting& meet_warp(unsigned mask, Site site, Bring bring) {
   return meeting;
 }
 
-// The least favourable reading: an entry too small for fp16's exponent is zero.
+// The worst case: an entry too small for fp16's exponent is zero.
 void unpack(float* to, uint2 words) {
   for (const uint16_t bits : bits_as<std::array<uint16_t, 4>>(words)) {
     const unsigned exponent = bits >> 10 & 31;

@@ -1,4 +1,4 @@
-"""A pretended GPU, which makes mixing devices an error under emulation too.
+"""A simulated GPU device, which makes mixing devices an error under emulation too.
 
 An emulated back end takes CPU tensors, so a tensor that nobody moved to the GPU goes unnoticed,
 and so do the branches that only a GPU takes. Here each tensor's memory is labelled as the host's or
@@ -24,7 +24,7 @@ _MOVES = {"to", "cpu", "type_as"}
 
 
 def _memory(x):
-    """What carries the label: the storage, or a sparse tensor itself."""
+    """The object that holds the label: the storage, or a sparse tensor itself."""
     with torch._C.DisableTorchFunction():
         if x.layout != torch.strided:
             return x
@@ -33,7 +33,7 @@ def _memory(x):
 
 
 def _on_gpu(x):
-    """True, False, or None for a tensor that was made unseen."""
+    """True, False, or None for a tensor that was created outside this mode."""
     return getattr(_memory(x), "on_gpu", None)
 
 

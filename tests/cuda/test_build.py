@@ -62,6 +62,6 @@ def test_an_unknown_architecture_stops_the_install(monkeypatch):
         builds.setup()["cuda_architectures"]()
 
 
-def test_the_switch_skips_the_module(monkeypatch):
+def test_the_environment_variable_skips_the_module(monkeypatch):
     monkeypatch.setenv("FASTGRAPH_BUILD_CUDA", "0")
     assert not builds.setup()["builds_cuda"]()

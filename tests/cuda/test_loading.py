@@ -1,4 +1,4 @@
-"""Loading the CUDA back end and choosing its device, on machines that mocks stand in for."""
+"""Loading the CUDA back end and choosing its device, with mocks in place of real machines."""
 
 from types import SimpleNamespace
 from unittest import mock

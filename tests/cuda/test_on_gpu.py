@@ -1,4 +1,4 @@
-"""The command for a real GPU, with a small program in place of Python for each of its runs."""
+"""The command for a real GPU, with a small stand-in program for each process that it starts."""
 
 import json
 import sys
@@ -24,6 +24,7 @@ sys.exit(any(argument.endswith(os.environ["BROKEN"]) for argument in sys.argv))
 def run(monkeypatch, tmp_path):
     """Returns the exit status, and each check's."""
     monkeypatch.setattr(on_gpu, "PYTHON", [sys.executable, "-S", "-c", STAND_IN])
+    monkeypatch.setattr(on_gpu, "PACKAGES", [])
     monkeypatch.setattr(on_gpu, "find_sanitizer", lambda: None)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "a card")
@@ -53,6 +54,12 @@ def test_a_stage_runs_alone_after_the_build(run, capsys):
 @pytest.mark.parametrize("name", ["cuda", "triton"])
 def test_a_back_end_that_does_not_load_fails_the_whole(run, name):
     assert run(broken=f"load({name!r})") == (1, BUILT | {f"{name}-loads": "FAILED"})
+
+
+def test_missing_packages_are_named_before_anything_runs(run, monkeypatch):
+    monkeypatch.setattr(on_gpu, "PACKAGES", ["json", "not_installed"])
+    with pytest.raises(SystemExit, match="missing packages: not_installed"):
+        run()
 
 
 def test_every_stage_runs_though_one_fails(run):

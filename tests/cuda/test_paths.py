@@ -1,4 +1,4 @@
-"""Inputs aimed at the seams of the CUDA kernels, which the shared suite has no reason to know."""
+"""Inputs at the sizes where the CUDA kernels change their method, which shared tests may miss."""
 
 import pytest
 import torch
@@ -25,7 +25,7 @@ def backend(backend):
 
 @pytest.fixture(params=[2, 132], ids=["small card", "H100"])
 def card(request, backend):
-    """Top-k shares out its work by the size of the card, which only the emulator can vary."""
+    """Top-k divides its work by the size of the card, which only the emulator can vary."""
     emulator = None if backend.device == "cuda" else backends.load("cuda")
     if emulator:
         emulator.set_multiprocessors(request.param)
@@ -35,11 +35,13 @@ def card(request, backend):
 
 
 @given(
-    st.lists(st.sampled_from([0, 0, 1, 5, 63, 64, 127, 128, 129, 191, 192, 700]), min_size=1),
+    st.lists(
+        st.sampled_from([0, 0, 1, 5, 63, 64, 127, 128, 129, 191, 192, 255, 256, 700]), min_size=1
+    ),
     st.sampled_from([1, 2, 6, 24, 132]),
     st.sampled_from([0, 300]),
 )
-def test_hubs_that_meet_the_cuts(backend, degrees, width, empty_rows):
+def test_hubs_that_start_or_end_at_the_boundary_of_a_piece(backend, degrees, width, empty_rows):
     degrees = torch.tensor(degrees[:6] + [0] * empty_rows)
     target = torch.arange(len(degrees)).repeat_interleave(degrees)
     edge_index = torch.stack([torch.arange(len(target)) % 40, target])
@@ -81,7 +83,7 @@ def test_the_node_that_idle_lanes_read_may_be_nan(backend, form):
 
 
 @pytest.mark.parametrize("start", [1, 2, 4])
-def test_views_that_start_off_a_vectors_boundary(backend, start):
+def test_views_that_are_not_aligned_to_a_vector(backend, start):
     edge_index = awkward_edges(7, 7, 30)
 
     def call(flat, query, att, edge_index):
@@ -95,7 +97,7 @@ def test_views_that_start_off_a_vectors_boundary(backend, start):
         assert_matches_reference(backend, call, value.flatten(), query, att, edge_index)
 
 
-def rounded_against_us(points, width):
+def worst_rounding(points, width):
     """Rows whose directions all round toward zero in fp16 by nearly half a unit, and whose scores
     lie closer together than that: a filter with too small a margin drops true neighbours."""
     x = torch.ones(points, width) + torch.rand(points, width) * 2e-6
@@ -105,9 +107,9 @@ def rounded_against_us(points, width):
 
 @pytest.mark.parametrize("metric", ["euclidean", "dot"])
 def test_the_filters_margin_covers_the_worst_rounding(backend, metric):
-    base = rounded_against_us(400, 63) * (1 + torch.rand(400, 1) * 1e-4)
+    base = worst_rounding(400, 63) * (1 + torch.rand(400, 1) * 1e-4)
     base = torch.cat([base, torch.zeros(500, 63)])  # these hold the median at zero
-    assert_exact(backend, rounded_against_us(4, 63), 5, metric, base)
+    assert_exact(backend, worst_rounding(4, 63), 5, metric, base)
 
 
 @pytest.mark.parametrize("kind", AWKWARD)

@@ -1,4 +1,4 @@
-"""The pretended GPU refuses what a real one does, and allows what it allows."""
+"""The simulated GPU refuses what a real one does, and allows what it allows."""
 
 import pytest
 import torch

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import fastgraph as fg
 from tests.compare import assert_close
 
-# PyG generates a class's `propagate` for its first instance. Let that be one that takes matrices.
+# PyG generates a class's `propagate` for its first instance. That one must accept matrices.
 pyg.SAGEConv(1, 1)
 
 widths = st.sampled_from([1, 3, 8])
@@ -21,7 +21,7 @@ def flags(*names, **others):
 
 
 def twins(name, *args, **options):
-    """PyG's layer and ours, in float64. No parameter is left at zero, where it could hide."""
+    """PyG's layer and ours, in float64. No parameter is zero, since that could hide a fault."""
     theirs = getattr(pyg, name)(*copy.deepcopy(args), **options).double()
     ours = getattr(fg.nn, name)(*copy.deepcopy(args), **options).double()
     for parameter in theirs.parameters():

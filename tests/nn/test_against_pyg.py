@@ -139,7 +139,7 @@ def test_sage(backend, graph, sizes, options, aggr, call):
     form, flow, lead = call
     inputs = (sizes[0], sizes[0] if form == "one" else sizes[1])
     edge_index, x, size = features(form, flow, graph, inputs, lead)
-    # An output of width one, or of zero, has no gradient to speak of once it is normalised.
+    # An output of width one, or of zero, has almost no gradient once it is normalised.
     options = options | {"normalize": options["normalize"] and options["bias"] and sizes[2] > 1}
     layers = twins("SAGEConv", inputs, sizes[2], aggr, **options, flow=flow)
     assert_same(backend, layers, x, edge_index, size)

@@ -66,7 +66,7 @@ def test_a_seed_gives_the_transformer_pygs_weights(inputs, options):
     assert states[0][1:] == states[1][1:]
 
 
-def test_the_transformer_drops_weights_only_in_training_and_returns_them_whole():
+def test_the_transformer_drops_weights_only_in_training_and_returns_them_undropped():
     layer, x = fg.nn.TransformerConv(3, 2, 2, dropout=0.5), torch.randn(7, 3)
     call = partial(layer, x, awkward_edges(7, 7, 30), return_attention_weights=True)
     dropped, (_, weights) = call()

@@ -79,7 +79,7 @@ def test_lazy_sizes(name, options):
     assert_close(loaded(x, EDGES), theirs(x, EDGES))
 
 
-def test_linear_is_torchs():
+def test_linear_equals_torchs():
     torch.manual_seed(1)
     ours = fg.nn.Linear(5, 3)
     torch.manual_seed(1)

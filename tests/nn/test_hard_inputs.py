@@ -1,4 +1,4 @@
-"""Tensors, scales and habits that are easy to get wrong behind a kernel."""
+"""Unusual tensors, extreme scales and in-place code, which a custom kernel can easily get wrong."""
 
 import weakref
 
@@ -14,7 +14,7 @@ LAYERS = [("GCNConv", 4, 6), ("ChebConv", 4, 6, 3), ("GATConv", 4, 6), ("SAGECon
 
 
 @pytest.mark.parametrize("args", LAYERS, ids=lambda args: args[0])
-def test_tensors_that_are_negated_or_zero_in_name_only(args):
+def test_tensors_that_autograd_flags_as_negated_or_zero(args):
     layer = getattr(fg.nn, args[0])(*args[1:])
     x, edge_index = torch.randn(9, 4, requires_grad=True), awkward_edges(9, 9, 30)
     out, grad = layer(x, edge_index), torch.randn(9, 6)
@@ -28,7 +28,7 @@ def test_tensors_that_are_negated_or_zero_in_name_only(args):
 
 
 @pytest.mark.parametrize("args", LAYERS, ids=lambda args: args[0])
-def test_a_backward_frees_the_graph_while_the_loss_lives(args):
+def test_a_backward_frees_the_graph_even_if_the_loss_is_kept(args):
     graph = fg.Graph(awkward_edges(9, 9, 30), num_nodes=9)
     arrays = [weakref.ref(graph.incoming.col), weakref.ref(graph.outgoing.col)]
     loss = getattr(fg.nn, args[0])(*args[1:])(torch.randn(9, 4, requires_grad=True), graph).sum()

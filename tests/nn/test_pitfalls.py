@@ -124,7 +124,7 @@ def test_of_two_weighted_loops_the_last_counts_and_gets_the_gradient(backend):
     assert weight.grad[0] == 0 and weight.grad[2] != 0
 
 
-def test_a_node_that_nobody_chose_still_hears_its_neighbours(backend):
+def test_a_node_that_is_nobodys_neighbour_still_receives_messages(backend):
     x = torch.tensor([[0.0], [1], [2], [50]], device=backend.device)
     directed = fg.knn_graph(x, 1)
     assert fg.chebyshev_basis(x, directed, 2)[1, 3] == 0  # PyG's rule
@@ -218,7 +218,7 @@ def test_the_same_seed_gives_the_same_bits(backend, name):
 
 
 def test_offsets_past_two_to_the_31(backend, tmp_path):
-    """The features are a sparse file, of which only the last rows take any room."""
+    """The features are a sparse file, of which only the last rows take any disk space."""
     if backend.name not in CPU_BACKENDS:
         pytest.skip("only the CPU kernels can read 8 GB without holding it")
     width, nodes = 2**12, 2**19 + 3

@@ -11,7 +11,7 @@ from tests.compare import assert_close
 from tests.graphs import awkward_edges
 from tests.nn.oracle import results, twins
 
-# Each narrows, so that a plain projection would be moved before the edges.
+# Each has fewer outputs than inputs, so a plain projection would be moved before the edges.
 LAYERS = {
     "ChebConv": ((6, 2, 3), ["lins.0", "lins.1"]),  # PyG skips the hooks of later ones
     "GCNConv": ((6, 2), ["lin"]),

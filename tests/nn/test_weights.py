@@ -78,7 +78,7 @@ def test_gradients_on_heavy_tailed_points_are_finite(name, args, options, symmet
         assert x.grad.isfinite().all(), seed
 
 
-def test_gradients_beside_an_outlier_are_those_of_float64():
+def test_gradients_with_an_outlier_are_those_of_float64():
     for seed in range(8):
         torch.manual_seed(seed)
         x, layer, found = torch.randn(2000, 2), fg.nn.ChebConv(2, 8, 3), []

@@ -63,8 +63,8 @@ def test_any_terms_on_any_graph(backend, drawn, form, name, reduce, shape, dtype
 
 @pytest.mark.parametrize("name", ACTIVATIONS)
 def test_each_activation_is_accurate_at_every_scale(backend, name):
-    """Relative to each value, so that small ones count too. A GELU or a derivative that has all
-    but vanished is only held to an absolute error, as torch's own are."""
+    """Relative to each value, so that small ones count too. A GELU or a derivative that is nearly
+    zero is only held to an absolute error, as torch's own are."""
     sizes = torch.cat([torch.logspace(-20, 15, 71), torch.linspace(0, 25, 201)])
     loop = torch.zeros(2, 1, dtype=torch.long, device=backend.device)
     for dtype in {torch.float32, torch.float64} & set(backend.dtypes):

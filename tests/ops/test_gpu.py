@@ -1,4 +1,4 @@
-"""What only a real GPU shows. These skip elsewhere, but for repeatability, which all promise."""
+"""What only a real GPU shows. Without one these skip, except the test of repeatability."""
 
 import contextlib
 import subprocess

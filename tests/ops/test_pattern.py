@@ -1,4 +1,4 @@
-"""The builders of a CSR give exactly the arrays of their plain-torch defaults."""
+"""The builders of a CSR give exactly the same arrays as their plain-torch versions."""
 
 import pytest
 import torch
@@ -112,7 +112,7 @@ def test_the_gradient_of_a_topk_graphs_weights(backend, symmetric, options):
     assert_matches_reference(backend, weights, torch.randn(17, 3), batch)
 
 
-def test_a_topk_graph_owns_its_batch_and_lends_its_weights(backend):
+def test_a_topk_graph_copies_its_batch_and_exposes_its_weights(backend):
     x = torch.randn(8, 3, device=backend.device, requires_grad=True)
     batch = torch.arange(8, device=backend.device) // 4
     graph = fg.topk_graph(x, 2, batch=batch)

@@ -1,4 +1,4 @@
-"""An `edge_index` is sorted once, never served stale, and forgotten with its tensor."""
+"""An `edge_index` is sorted once. The cache is never stale, and is freed with the tensor."""
 
 import weakref
 
@@ -43,7 +43,7 @@ def test_a_graph_sorted_in_inference_mode_serves_training():
     assert torch.equal(x.grad[:, 0], edge_index[0].bincount(minlength=9).float())
 
 
-def test_nothing_outlives_the_tensor_and_few_are_kept():
+def test_the_cache_is_bounded_and_frees_an_entry_with_its_tensor():
     edge_index = awkward_edges(9, 9, 30)
     columns = weakref.ref(fg.as_graph(edge_index, (9, 9)).incoming.col)
     del edge_index
@@ -53,7 +53,7 @@ def test_nothing_outlives_the_tensor_and_few_are_kept():
     assert 0 < sum(graph() is not None for graph in graphs) <= 64
 
 
-def test_a_graphs_edge_list_is_the_callers_to_change():
+def test_the_caller_may_change_a_graphs_edge_list():
     graph = fg.Graph(edge_index := awkward_edges(9, 9, 30), num_nodes=9)
     first = prepare.edge_list(graph)
     assert fg.as_graph(first, (9, 9)).incoming is graph.incoming

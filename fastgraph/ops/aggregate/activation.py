@@ -1,7 +1,7 @@
 """Sums over edges of an activation of both ends' features, as in GINE and gated convolutions.
 
-The forward also sums the activation's derivative if the targets need a gradient, which is then one
-product. So the backward is a single walk, over each source's edges.
+If the targets need a gradient, the forward pass also sums the activation's derivative, and their
+gradient is then an elementwise product. So the backward pass visits the edges only once, by source.
 """
 
 from numbers import Real
@@ -92,9 +92,8 @@ class _ActivationSum(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        pattern, transposed, (source, target, per_edge, value, scale, sums) = saved_with_patterns(
-            ctx
-        )
+        pattern, transposed, saved = saved_with_patterns(ctx)
+        source, target, per_edge, value, scale, sums = saved
         inputs, (name, slope) = (source, target, per_edge, value, scale), ctx.activation
         for_source, for_target, for_edges, for_value = ctx.needs_input_grad[:4]
         needed = [for_source, for_edges, for_value]
@@ -102,7 +101,7 @@ class _ActivationSum(torch.autograd.Function):
         if any(needed):
             found = _activation_sum_backward(*inputs, grad, *transposed[:3], name, slope, needed)
             grads = [g if need else None for g, need in zip(found, needed, strict=True)]
-        if for_target and has_gradient(*inputs):  # a second derivative must see how they were made
+        if for_target and has_gradient(*inputs):  # recompute, to record for a second derivative
             sums = _activation_sum(*inputs, *pattern[:3], name, slope, True)[1]
         return grads[0], grad * sums if for_target else None, *grads[1:], None, None
 
@@ -135,7 +134,7 @@ def aggregate_activation(
         activation: "relu", "leaky_relu", "sigmoid", "tanh", "silu", "gelu" or "softplus", each as
             in `torch.nn.functional` with its default options.
         edge: [E, ...], in the order of `edge_index`.
-        value: [sources, ...], which the activation gates.
+        value: [sources, ...], which multiplies the activation, or None for ones.
         reduce: "sum" or "mean".
         negative_slope: The slope of "leaky_relu" below zero.
         size: The number of targets, where `target` is None, as for `aggregate`.

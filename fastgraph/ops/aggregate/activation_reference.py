@@ -26,19 +26,18 @@ def derivative(z: Tensor, name: str, negative_slope: float) -> Tensor:
     if name == "tanh":
         return 1 - z.tanh().square()
     if name == "gelu":
-        return torch.erfc(-z / math.sqrt(2)) / 2 + z * torch.exp(-z * z / 2) / math.sqrt(
-            2 * math.pi
-        )
+        density = torch.exp(-z * z / 2) / math.sqrt(2 * math.pi)
+        return torch.erfc(-z / math.sqrt(2)) / 2 + z * density
     sigmoid = z.sigmoid()
     if name == "softplus":
-        return sigmoid.masked_fill(z > 20, 1)  # torch's is the identity from there on
+        return sigmoid.masked_fill(z > 20, 1)  # torch's softplus is the identity above 20
     return sigmoid * (1 - sigmoid) if name == "sigmoid" else sigmoid * (1 + z * (1 - sigmoid))
 
 
 def _arguments(
     source: Tensor, target: Tensor | None, per_edge: Tensor | None, edges: Coo
 ) -> Tensor:
-    """[capacity, F]: what the activation is applied to."""
+    """[capacity, F]: the activation's input for each edge."""
     z = gather(source.to(accumulator(source.dtype)), edges.col)
     z = z if target is None else z + gather(target, edges.row)
     return z if per_edge is None else z + per_edge

@@ -39,14 +39,14 @@ def degrees(matrix: Operator, dtype: torch.dtype, absolute: bool) -> Tensor:
 def inverse_power(degree: Tensor, power: float) -> Tensor:
     """|degree|^-½ for a `power` of ½, or 1 / degree for a power of 1. Where that is infinite, 0.
 
-    A tiny degree has a finite gradient, because the root is taken before the reciprocal: their
-    derivatives then apply one after the other, and no power of the degree beyond -1 is formed.
+    The root is taken before the reciprocal so that a tiny degree has a finite gradient. Autograd
+    then applies the two derivatives in turn, and never forms degree^-1.5, which could overflow.
     """
     size = degree.abs()
     if power == 0.5 and not has_gradient(degree):  # the same values in fewer launches
         return size.masked_fill(size == 0, torch.inf).rsqrt()
-    vanishes = size == 0 if power == 0.5 else size.detach().reciprocal() == torch.inf
-    root = 1 / size.masked_fill(vanishes, torch.inf).sqrt()
+    is_zero = size == 0 if power == 0.5 else size.detach().reciprocal() == torch.inf
+    root = 1 / size.masked_fill(is_zero, torch.inf).sqrt()
     return root if power == 0.5 else root * root * degree.detach().sign()
 
 

@@ -1,6 +1,6 @@
 """Values per edge, made from the values of each edge's two nodes.
 
-Their gradients are sums over the rows of a CSR, and so are repeatable.
+Their gradients are sums over the rows of a CSR, so they have the same bits on every run.
 """
 
 from typing import Any
@@ -99,7 +99,7 @@ def edge_add(
         graph: A `Graph`, whose weights are not used, or an `edge_index` [2, E].
         edge: [E, ...], in the order of `edge_index`.
         padded: Take and return `graph.capacity` rows in place of E. The extra ones come last, and
-            are zero in the result. On a graph from a search, that spares a GPU the wait for E.
+            are zero in the result. On a graph from a search, this avoids waiting for E from a GPU.
         size: The number of targets, where `target` is None, as for `aggregate`.
 
     Returns:
@@ -147,6 +147,8 @@ dot_ends = differentiable(_EdgeDot, operator.edge_dot_primitive)
 
 def edge_dot(target: Tensor, source: Tensor, graph: GraphLike) -> Tensor:
     """The dot product of target[i] and source[j] over their last axis, for each edge j -> i.
+
+        out[e] = Σ target[i, ..., c] source[j, ..., c],   summed over c
 
     Args:
         target: [targets, C], or [targets, H, C] with any number of axes before the last.

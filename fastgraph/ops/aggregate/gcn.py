@@ -1,4 +1,4 @@
-"""The normalisation of Kipf and Welling."""
+"""The normalisation of the graph convolution (GCN) of Kipf and Welling."""
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from .operator import Operator
 
 
 def _keep_last_loops(graph: Graph, weight: Tensor) -> tuple[Tensor, Tensor | bool]:
-    """The weights with all but each node's last loop zeroed, and [N] whether it has no loop."""
+    """The weights with only each node's last self loop kept, and [N] which nodes have none."""
     edges = graph.incoming.coo()
     loop = edges.row == edges.col
     if not may_be_any(loop):
@@ -44,14 +44,15 @@ def gcn_scaling(
 ) -> tuple[Graph, Scaling]:
     """The graph and `Scaling` with which `aggregate` multiplies [N, F] by D^-½ (A + λ I) D^-½.
 
-    A has the graph's weights, and D the sums of those that reach each node, loops included. A node
-    whose degree is 0 sends and receives nothing.
+    A holds the graph's weights. D holds the sum of each node's incoming weights, including self
+    loops. A node whose degree is 0 sends and receives nothing.
 
     Args:
         graph: A `Graph` with as many sources as targets.
-        loop_weight: λ, or 0 for no added loops. As in PyG, a node that has weighted loops keeps its
-            last one instead, and in a graph without weights every node gets one loop of weight 1.
-        add_to_loops: Add λ to the loops that a weighted graph has.
+        loop_weight: λ, or 0 to add no self loops. As in PyG, a node that already has weighted self
+            loops keeps its last one instead. In a graph without weights, each node ends up with
+            exactly one self loop, of weight 1.
+        add_to_loops: In a weighted graph, keep all self loops and add λ to every node.
         dtype: The type of the features.
     """
     if graph.size[0] != graph.size[1]:

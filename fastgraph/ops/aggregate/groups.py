@@ -1,4 +1,4 @@
-"""Sums over the nodes of each graph in a batch, repeatable and without waiting for a GPU."""
+"""Operations on the graphs of a batch, which give the same bits on every run."""
 
 import torch
 from torch import Tensor
@@ -19,7 +19,7 @@ def sort_groups(batch: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def spread(op: str, values: Tensor, batch: Tensor) -> Tensor:
-    """`values[batch]` for `values` [B], with `batch` checked and a repeatable gradient."""
+    """`values[batch]` for `values` [B], with `batch` checked and a deterministic gradient."""
     nodes = torch.arange(batch.shape[0], device=batch.device)
     size = (values.shape[0], batch.shape[0])
     graph = as_graph(torch.stack([batch.long(), nodes]), size, values, op)

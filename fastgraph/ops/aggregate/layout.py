@@ -34,12 +34,12 @@ def common_type(first: Tensor, *others: Tensor | None) -> torch.dtype:
 
 
 def readable(x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-    """`x` as `dtype`, or in a wider type if its back end cannot read that one."""
+    """`x` converted to `dtype`, or to float32 if the kernels cannot read that type."""
     return stored(x if dtype is None or x.dtype == dtype else x.to(dtype), bfloat16=True)
 
 
 def fold(x: Tensor, axis: int = -2, dtype: torch.dtype | None = None) -> Tensor:
-    """`x` as [nodes, width], and `readable`. Its nodes lie along `axis`."""
+    """Reshapes `x`, whose nodes lie along `axis`, to [nodes, width], in a `readable` type."""
     if not _is_flat(x, axis):
         x = x if axis == 0 else x.movedim(axis, 0)
         x = x.reshape(x.shape[0], math.prod(x.shape[1:]))

@@ -73,12 +73,13 @@ _maximum = differentiable(_RowMax, _row_max)
 
 
 def row_max(op: Operator, x: Tensor, smallest: bool = False) -> Tensor:
-    """[rows, F] for `x` [cols, F], with `op`'s weights but no other factor. An empty row gives 0.
+    """The largest, or `smallest`, weight[e] x[j] in each row: [rows, F] for `x` [cols, F].
 
+    The scales and diagonal of `op` are not used. An empty row gives 0.
     Neighbours that tie share the gradient equally.
     """
-    if (
-        op.weight is not None
-    ):  # the backward finds the winners by their products, so none is rounded
+    if op.weight is not None:
+        # The backward pass finds the maximal edges by comparing each weight * x with the result,
+        # so the result must not be rounded to half precision.
         x = x.to(op.weight.dtype)
     return _maximum(x, op.weight, op.with_factors(), smallest)

@@ -17,7 +17,7 @@ from .reduce import REDUCTIONS, SUMS, graph_mean_scale
 
 
 class Scaling(NamedTuple):
-    """Factors per node, which a sum of x [N, F] over edges applies at no extra cost.
+    """Factors per node, which `aggregate` applies to x [N, F] in the same pass as its sum.
 
         out[i] = target[i] Σ weight[e] source[j] x[j] + own[i] x[i]
 
@@ -40,7 +40,7 @@ _UNSCALED = Scaling()
 
 
 def _factor(op: str, name: str, factor: Any, nodes: int, x: Tensor) -> Tensor | None:
-    """A factor of a `Scaling`, checked, and in the type of the sums of `x`."""
+    """A factor of a `Scaling`, checked and converted to the type in which `x` is summed."""
     if factor is None:
         return None
     check_floats(op, name, factor, (nodes,), like=x)
@@ -66,7 +66,7 @@ def _reduce(
     scaling: Scaling | None,
     plus: Tensor | None,
 ) -> Tensor:
-    """`weight` is [capacity], or [capacity, H] if the first axis beside the nodes has the heads."""
+    """`weight` is [capacity], or [capacity, H] for an `x` with H heads after its nodes."""
     rows = fold(x, axis)
     weight = None if weight is None else weight.to(accumulator(x.dtype))
     if reduce not in SUMS:
@@ -109,7 +109,9 @@ def aggregate(
     scaling: Scaling | None = None,
     plus: Tensor | None = None,
 ) -> Tensor:
-    """The sum, mean, maximum or minimum of weight[e] x[j] over the edges e = j -> i of each node i.
+    """Reduces the features of each node's neighbours.
+
+        out[i] = reduce(weight[e] x[j] for each edge e = j -> i) + plus[i]
 
     Args:
         x: [sources, ...] features, such as [N, F] or [N, H, C].
@@ -159,7 +161,11 @@ def aggregate_linear(
     scaling: Scaling | None = None,
     save_copy: bool = False,
 ) -> Tensor:
-    """aggregate(x) weightᵀ + x root_weightᵀ + bias, in whichever order moves fewer numbers.
+    """Aggregates and projects features.
+
+        out = aggregate(x) weightᵀ + x root_weightᵀ + bias
+
+    The projection runs first if it makes the features narrower, so that less data is aggregated.
 
     Args:
         x: [..., sources, F] features.

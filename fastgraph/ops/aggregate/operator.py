@@ -13,14 +13,14 @@ from . import reference
 class Operator(NamedTuple):
     """L = diag(row_scale) A diag(col_scale) + diag(diagonal), where A holds the edge weights.
 
-    Normalising by node keeps an unweighted graph free of any per-edge array. A factor of None is
-    left out. The factors have the accumulator's type.
+    With a scale for each node, a normalised graph without weights needs no array of edge values. A
+    factor of None is left out. The factors are float32, or float64 for float64 features.
     """
 
     pattern: Csr
-    transposed: Csr | None  # needed only for a backward
+    transposed: Csr | None  # needed only for a backward pass
     skip_loops: bool = False  # leave the edges i -> i out of A
-    weight: Tensor | None = None  # [capacity], or [capacity, H] for H equal runs of the features
+    weight: Tensor | None = None  # [capacity], or [capacity, H] for H equal parts of the features
     row_scale: Tensor | None = None  # [rows]
     col_scale: Tensor | None = None  # [cols]
     diagonal: Tensor | None = None  # [rows] or [1], for a square matrix
@@ -102,7 +102,7 @@ step_primitive, edge_dot_primitive = _step, _edge_dot
 def step(
     op: Operator,
     x: Tensor,
-    alpha: float = 1,  # torch.compile makes a float default symbolic, and fails on it in a backward
+    alpha: float = 1,  # an int: torch.compile fails on a float default in a backward pass
     plus: Tensor | None = None,
     minus: Tensor | None = None,
     center: Tensor | None = None,

@@ -1,4 +1,4 @@
-"""Reductions of values that are given per edge, or per member of a group."""
+"""Reduces values per edge to values per node, and rows that share an index to one row."""
 
 from typing import Any
 
@@ -7,9 +7,9 @@ from torch import Tensor
 
 from ...checks import check_count, check_floats, check_integers, check_option
 from ...dispatch import accumulator, differentiable
-from ...dispatch.sizes import MAX_SIZE, count_from
 from ...graph import Csr, Graph, GraphLike
 from ...graph.convert import plain_indices, stated_size
+from ...graph.graph import implied_size
 from ...graph.pattern import build_pattern
 from ...graph.prepare import size_error
 from .edges import edge_add_primitive, incidence
@@ -67,9 +67,9 @@ def _multiply(x: Tensor, pattern: Csr, padded: bool) -> Tensor:
     zero = x == 0
     terms = [x.masked_fill(zero, 1).abs().log(), (x < 0).to(x.dtype), zero.to(x.dtype), x * zero]
     totals = _sum(torch.cat(terms, 1), pattern.ptr, pattern.edge, padded, None)
-    logs, negatives, zeros, vanished = totals.tensor_split(4, 1)
-    # A lone zero stays a factor, because it alone has a gradient.
-    factor = torch.where(zeros == 0, 1, vanished * (zeros == 1))
+    logs, negatives, zeros, zero_factor = totals.tensor_split(4, 1)
+    # If a row has exactly one zero, that zero has a gradient, so it is kept as a factor.
+    factor = torch.where(zeros == 0, 1, zero_factor * (zeros == 1))
     return logs.exp() * (1 - 2 * (negatives.detach() % 2)) * factor
 
 
@@ -92,12 +92,16 @@ def _check_values(op: str, values: Tensor, reduce: str) -> None:
         raise ValueError(f"{op}: values must have shape [E, ...], got []")
 
 
-def _groups(op: str, index: Tensor, size: int | None, largest_of: Tensor) -> Csr:
-    """The positions in `index` [E], grouped by their value."""
+def _groups(op: str, index: Tensor, size: int | None, sized_by: Tensor) -> Csr:
+    """The positions in `index` [E], grouped by their value.
+
+    There are `size` groups, or by default one more than the largest value in `sized_by`.
+    """
     check_count(op, "the number of values", index.shape[0])
-    if size is None and index.shape[0]:
-        size = count_from(largest_of.max().long().clamp(-1, MAX_SIZE) + 1, MAX_SIZE + 1)
-    size, index = check_count(op, "size", 0 if size is None else size), index.long()
+    size, index = (
+        check_count(op, "size", implied_size(sized_by) if size is None else size),
+        index.long(),
+    )
     return build_pattern(index, index, size, size, op)  # its columns are not used
 
 
@@ -110,6 +114,8 @@ def aggregate_edges(
     size: int | None = None,
 ) -> Tensor:
     """The reduction of values[e] over the edges e = j -> i of each node i.
+
+        out[i] = reduce(values[e] for each edge e that ends at i)
 
     Args:
         values: [E, ...], such as [E, F], in the order of `edge_index`.
@@ -140,6 +146,8 @@ def aggregate_edges(
 def scatter(values: Tensor, index: Tensor, size: int | None = None, reduce: str = "sum") -> Tensor:
     """The reduction of the rows of `values` that share an `index`, with the same bits on every run.
 
+        out[g] = reduce(values[e] for each e with index[e] = g)
+
     With a batch vector as the index, this is global pooling.
 
     Args:
@@ -150,7 +158,7 @@ def scatter(values: Tensor, index: Tensor, size: int | None = None, reduce: str 
             gradient equally.
 
     Returns:
-        [size, ...]. An empty group gives 0, or 1 as a product.
+        [size, ...]. An empty group gives 0, or 1 for "mul".
     """
     op = "scatter"
     _check_values(op, values, reduce)

@@ -1,7 +1,7 @@
 """Products with a sparse matrix L, and their gradients.
 
 The Chebyshev recurrence and Clenshaw's are the same three-term recurrence with different inputs.
-Each is the other's backward, run on Lᵀ.
+The backward pass of each is the other one, run on Lᵀ. A hop is one product with L.
 """
 
 from collections.abc import Sequence
@@ -50,15 +50,15 @@ def _hops(op: Operator, x: Tensor, alphas: list[int], addends: list[Any]) -> lis
     return [x, *_recurrence(x, *op.pattern[:3], *op.factors, op.skip_loops, alphas, addends)]
 
 
-def _ascend(op: Operator, x: Tensor, hops: int) -> list[Tensor]:
+def _chebyshev_terms(op: Operator, x: Tensor, hops: int) -> list[Tensor]:
     """[T₀x, ..., T_hops x], by Tₖ = 2 L Tₖ₋₁ - Tₖ₋₂."""
     return _hops(op, x, [1] + [2] * (hops - 1), [None] * hops)
 
 
-def _descend(op: Operator, parts: Sequence[Any], finish: bool) -> list[Tensor]:
+def _clenshaw_terms(op: Operator, parts: Sequence[Any], finish: bool) -> list[Tensor]:
     """Clenshaw's [b₁, ..., bₙ] for `parts` = [u₀, ..., uₙ], by bₖ = uₖ + 2 L bₖ₊₁ - bₖ₊₂.
 
-    To `finish` puts Σ Tₖuₖ = u₀ + L b₁ - b₂ in front of them.
+    With `finish`, the list starts with the whole sum, Σ Tₖuₖ = u₀ + L b₁ - b₂.
     """
     alphas = [2] * (len(parts) - 2) + ([1] if finish else [])
     return _hops(op, parts[-1], alphas, list(parts[-2::-1][: len(alphas)]))[::-1]
@@ -74,15 +74,15 @@ def _restore(ctx: Any) -> tuple[Operator, Sequence[Tensor]]:
     return Operator(pattern, transposed, ctx.skip_loops, *saved[:4]), saved[4:]
 
 
-# Autograd sees only tensors that are arguments of their own, so these functions take the operator's
-# structure and its four factors apart.
+# Autograd does not see tensors inside a tuple, so these functions take the operator's structure and
+# its four factors as separate arguments.
 
 
 class _Recurrence(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, structure: Operator, hops: int, *factors: Any) -> Any:
         op = structure.with_factors(*factors)
-        terms = _ascend(op, x, hops)
+        terms = _chebyshev_terms(op, x, hops)
         _save(ctx, op, terms[:-1] if any(ctx.needs_input_grad[3:]) else ())
         return tuple(terms[1:])
 
@@ -90,7 +90,7 @@ class _Recurrence(torch.autograd.Function):
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         op, terms = _restore(ctx)
         needed = ctx.needs_input_grad
-        partial = _descend(op.t(), [None, *dense(*grads)], finish=needed[0])
+        partial = _clenshaw_terms(op.t(), [None, *dense(*grads)], finish=needed[0])
         grad_x, partial = (partial[0], partial[1:]) if needed[0] else (None, partial)
         return grad_x, None, None, *factor_gradients(op, needed[3:], partial, terms)
 
@@ -101,16 +101,18 @@ class _Clenshaw(torch.autograd.Function):
         """`inputs` are the factors, then the parts before the `last`."""
         op, tail = structure.with_factors(*inputs[:4]), (*inputs[5:], last)
         _save(ctx, op, tail if any(ctx.needs_input_grad[2:6]) else ())
-        return _descend(op, (inputs[4], *tail), finish=True)[0]
+        return _clenshaw_terms(op, (inputs[4], *tail), finish=True)[0]
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         op, tail = _restore(ctx)
         needed = ctx.needs_input_grad
-        terms = _ascend(op.t(), grad.contiguous(), len(needed) - 6)
+        terms = _chebyshev_terms(op.t(), grad.contiguous(), len(needed) - 6)
         factors: list[Tensor | None] = [None] * 4
         if tail:
-            factors = factor_gradients(op, needed[2:6], terms, _descend(op, (None, *tail), False))
+            factors = factor_gradients(
+                op, needed[2:6], terms, _clenshaw_terms(op, (None, *tail), False)
+            )
         earlier = [term if need else None for term, need in zip(terms, needed[6:], strict=False)]
         return terms[-1] if needed[0] else None, None, *factors, *earlier
 
@@ -121,7 +123,7 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, plus: Any, structure: Any, *factors: Any) -> Tensor:
         (ptr, col, edge, _), transposed, ctx.skip_loops = structure
-        if transposed is not None:  # otherwise no backward can follow
+        if transposed is not None:  # it is missing only if no input needs a gradient
             for_factors = (ptr, col, edge, x) if any(ctx.needs_input_grad[3:]) else ()
             ctx.save_for_backward(*transposed[:3], *factors, *for_factors)
         weight, row_scale, col_scale, diagonal = factors
@@ -150,7 +152,7 @@ _clenshaw = differentiable(_Clenshaw, step_primitive)
 
 
 def recurrence(op: Operator, x: Tensor, hops: int) -> list[Tensor]:
-    """[T₀(L)x, ..., T_hops(L)x] for `x` [cols, F]. Past one hop, L must be square."""
+    """[T₀(L)x, ..., T_hops(L)x] for `x` [cols, F]. For more than one hop, L must be square."""
     return [x, *_chebyshev(x.contiguous(), op.with_factors(), hops, *op.factors)] if hops else [x]
 
 

@@ -1,4 +1,4 @@
-"""The names of the reductions, and what turns a sum into a mean."""
+"""The names of the reductions, and the scale that turns a sum into a mean."""
 
 import torch
 from torch import Tensor
@@ -13,7 +13,7 @@ REDUCTIONS = (*SUMS, "max", "min")
 
 
 def mean_scale(matrix: Operator, dtype: torch.dtype) -> Tensor:
-    """[rows]: what turns each row's sum into a mean, for features of type `dtype`."""
+    """[rows]: one over each row's number of edges, or 1 if it has none, for features of `dtype`."""
     return neighbor_counts(matrix, accumulator(dtype)).clamp_min(1).reciprocal()
 
 

@@ -1,7 +1,7 @@
 """`step` and `recurrence` in Triton. `csrc/aggregate/aggregate.h` says what each computes.
 
-The width is a run-time number, since it grows with the batch. It is passed as a count of vectors,
-from which the compiler learns that rows are aligned.
+The width is not a constexpr, because it grows with the size of a batch [B, N, F]. It is passed as a
+number of vectors, so that the compiler still knows that the rows are aligned.
 """
 
 from typing import Any

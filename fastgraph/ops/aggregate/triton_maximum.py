@@ -23,8 +23,11 @@ from .triton_walk import (
 def _fold(
     best: tl.tensor, ties: tl.tensor, values: tl.tensor, counts: tl.tensor, live: tl.tensor
 ) -> tl.tuple:
-    """Takes in `values` that occur `counts` times. The hardware's maximum drops NaN, so a NaN
-    travels in the count, where no product can clear it."""
+    """Updates the running maximum and its number of ties with `values` that occur `counts` times.
+
+    The hardware's maximum ignores NaN, so a NaN is recorded in the count instead. It stays there,
+    because NaN times zero is NaN.
+    """
     counts = tl.where(values == values, counts, float("nan"))
     values = tl.where(live & (values == values), values, float("-inf"))
     top = tl.maximum(best, tl.max(values, 0, keep_dims=True))
@@ -58,7 +61,7 @@ def _row_max(
         part, live = next_parts(work, done, EDGES, 1)
         values = read(partial_best, part, live, column, width)
         best, ties = _fold(best, ties, values, read(partial_ties, part, live, column, width), live)
-    # Where nothing was counted, the count is the result: 0 for an empty row, or NaN.
+    # A count that is not positive is also the result: 0 for an empty row, or NaN.
     write(out, work.row, work.owner, column, width, tl.where(ties > 0, sign * best, ties))
     if out_ties is not None:
         write(out_ties, work.row, work.owner, column, width, tl.where(ties > 0, ties, 1.0))

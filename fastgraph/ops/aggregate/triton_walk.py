@@ -1,17 +1,17 @@
-"""Shares the rows of a CSR among Triton programs, for the sparse and the attention kernels.
+"""Divides the rows of a CSR among Triton programs, for the aggregation and attention kernels.
 
-Every tensor in these kernels has the axes [EDGES, ITEMS, BLOCK]. An item is one head of one row.
-A program is a single warp unless rows are very wide, so it meets no other warp at a barrier. Its
-lanes span ITEMS x BLOCK with 4 features each, which packs narrow rows side by side, and each lane
-has EDGES gathers in flight. Loops load features after the numbers per edge, because the compiler
-gives a product the layout of its latest load.
+Every tensor in these kernels has the axes [EDGES, ITEMS, BLOCK]. An item is one head of one row,
+and a block is a range of its features. A program is a single warp unless rows are very wide, so it
+needs no barriers. Its lanes cover ITEMS x BLOCK with 4 features each, which lets narrow rows share
+a warp, and each lane has the loads of EDGES neighbours in flight. The kernels load the values per
+edge first and the features last, because the compiler gives a product the layout of the last load.
 
-Hubs are split without asking the GPU whether there are any. The slots are cut into pieces of SPAN.
-A row with more than SPAN slots gives away every piece that starts inside it. One launch walks
-those pieces and stores their partial results, and a second launch of the same kernel walks the
-rows and adds each one's partial results in order. The cuts depend on the CSR alone, so the bits
-are the same on every run. If whoever built the CSR has noted a `ptr.longest_row` of at most SPAN,
-there is only the second launch.
+Very long rows (hubs) are split without asking the GPU whether there are any. The slots are cut into
+pieces of SPAN. If a row has more than SPAN slots, each piece that starts inside it is summed by an
+item of its own. One launch does that and stores the partial results. A second launch of the same
+kernel sums the rest of each row, and adds the partial results in order. The cuts depend only on the
+CSR, so the bits are the same on every run. If `ptr.longest_row` says that no row is longer than
+SPAN, the first launch is skipped.
 """
 
 import functools
@@ -24,8 +24,8 @@ from torch import Tensor
 
 from ...dispatch.triton_launch import ceil_div, launch, never_spill, power_of_two, scratch
 
-SPAN = tl.constexpr(128)  # bounds a program's run time, and keeps scratch under 1% of the gathers
-MOST_UNSPLIT = 4096  # slots: in so small a graph, the second launch costs more than a hub does
+SPAN = tl.constexpr(128)  # limits a program's run time, with few partial results to store
+MOST_UNSPLIT = 4096  # in a graph of so few slots, an extra launch costs more than a hub does
 
 # The first arguments of a kernel that `Walk` launches. Their values must not cause a recompile.
 COUNTS = ("rows", "pieces", "piece_programs", "programs")
@@ -104,20 +104,20 @@ class Walk:
 
 
 class Work(NamedTuple):
-    """What a program was given. The fields are [1, ITEMS, 1], but for the last."""
+    """The work of one program. All fields except the last are [1, ITEMS, 1]."""
 
     row: tl.tensor
     head: tl.tensor
     item: tl.tensor  # row * HEADS + head, int64
     live: tl.tensor
-    piece: tl.tensor  # live, and a piece: it stores partial results
-    owner: tl.tensor  # live, and a row: it writes the row's results
+    piece: tl.tensor  # whether the item is a piece of a hub, and stores partial results
+    owner: tl.tensor  # whether the item is a row, and writes that row's results
     begin: tl.tensor  # the slots to walk
     length: tl.tensor
-    part: tl.tensor  # in the partial results: a piece's own place, or the first that a row adds
-    parts: tl.tensor  # how many a row adds
-    leads: tl.tensor  # it has the first block, and so writes the results that have no columns
-    block: tl.tensor  # of columns
+    part: tl.tensor  # the index of a piece's partial result, or of the first that a row adds
+    parts: tl.tensor  # the number of partial results that a row adds
+    leads: tl.tensor  # whether it has the first block, and so writes the results without features
+    block: tl.tensor  # which block of features the program has
 
 
 @triton.jit
@@ -166,7 +166,7 @@ def locate(ptr: tl.tensor, counts: tl.tuple, ITEMS: tl.constexpr, HEADS: tl.cons
 
 @triton.jit
 def columns(block: tl.tensor, BLOCK: tl.constexpr) -> tl.tensor:
-    """[1, BLOCK]. Lanes take 4 in every type: 8 halves would double the float32 registers."""
+    """[1, BLOCK]. A lane takes 4 features of any type: 8 would need too many registers."""
     return block * BLOCK + tl.max_contiguous(tl.arange(0, BLOCK), min(BLOCK, 4))[None, :]
 
 
@@ -183,8 +183,11 @@ def neighbors(col: tl.tensor, work: Work, done: tl.tensor, EDGES: tl.constexpr) 
 def _addresses(
     x: tl.tensor, index: tl.tensor, live: tl.tensor, column: tl.tensor, width: tl.tensor
 ) -> tl.tuple:
-    """[EDGES ITEMS, BLOCK]. Given three axes, Triton 3.6 would deal its lanes to the edges before
-    the items, and every sum over edges would then cross lanes."""
+    """The addresses and mask for `read` and `write`, as [EDGES * ITEMS, BLOCK].
+
+    With three axes, Triton 3.6 would spread its lanes over the edges rather than the items, and
+    every sum over edges would then need shuffles.
+    """
     at = x + tl.reshape(index, (index.numel, 1)).to(tl.int64) * width + column
     return at, tl.reshape(live, (index.numel, 1)) & (column < width)
 
@@ -243,7 +246,7 @@ def whole_sum(
     total: tl.tensor, partials: tl.tensor, work: Work, column: tl.tensor, width: tl.tensor,
     EDGES: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
-    """A piece stores its `total`. A row gets its own, plus those of its pieces. For one head."""
+    """For one head: stores a piece's `total`, and adds to a row's `total` those of its pieces."""
     write(partials, work.part, work.piece, column, width, total)
     for done in range(0, tl.max(work.parts), EDGES):
         part, live = next_parts(work, done, EDGES, 1)

@@ -5,6 +5,7 @@ from torch import Tensor
 from ...checks import check_floats, check_integers
 from ...dispatch import accumulator, has_gradient
 from ...graph import Graph, GraphLike, as_graph
+from ...graph.graph import implied_size
 from .autograd import softmax
 
 
@@ -34,7 +35,7 @@ def edge_softmax(
         graph = as_graph(graph, (sources, targets), scores, op)
     elif not isinstance(graph, Graph):
         check_integers(op, "edge_index", graph, (2, "E"))
-        nodes = max(int(graph.max()) + 1, 0) if graph.numel() else 0
+        nodes = implied_size(graph)
         graph = as_graph(graph, (nodes, nodes), scores, op)
     slots = graph.to_slots(op, "scores", scores).to(accumulator(scores.dtype))
     weights = softmax(slots[..., None].flatten(1), graph.incoming).view(slots.shape)

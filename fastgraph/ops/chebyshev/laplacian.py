@@ -81,7 +81,7 @@ def scaled_laplacian(
     # Only a negative weight can put the largest entry off the diagonal.
     signed = weight is not None and not absolute_degrees and may_be_any(weight < 0)
     if lambda_max is None and normalization is not None and not signed:
-        return adjacency.with_factors(weight, row_scale, col_scale)  # λ = 2 cancels the diagonal
+        return adjacency.with_factors(weight, row_scale, col_scale)  # with λ = 2 the diagonal is 0
     if normalization is not None:
         diagonal = torch.ones_like(col_scale)
     if lambda_max is not None:

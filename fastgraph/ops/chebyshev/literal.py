@@ -1,4 +1,4 @@
-"""ChebyAT's Eq. 8 read literally: a graph's nodes x features block, averaged with its transpose."""
+"""Eq. 8 of the ChebyAT paper as it is printed, which averages features with their transpose."""
 
 import torch
 from torch import Tensor
@@ -7,15 +7,18 @@ from ..aggregate.groups import sort_groups
 
 
 def symmetrize_literally(terms: list[Tensor], batch: Tensor | None) -> list[Tensor]:
-    """For each term [..., N, F] and graph: pad to a square, average with the transpose, crop."""
+    """Symmetrises each graph's block [nodes, F] of each term [..., N, F].
+
+    The block is padded with zeros to a square, averaged with its transpose, and cropped again.
+    """
     nodes, width = terms[0].shape[-2:]
     node = torch.arange(nodes, device=terms[0].device)
     feature = torch.arange(width, device=node.device)
     order, begin, end = sort_groups(torch.zeros_like(node) if batch is None else batch)
     rank = (order.scatter(0, order, node) - begin)[:, None]  # a node's position in its graph
 
-    # Entry (rank, feature) meets (feature, rank), where the block has one. That is a permutation,
-    # if the others stay in place, so the gather's gradient adds nothing up and is repeatable.
+    # Entry (rank, feature) is paired with (feature, rank), if the block has that entry. The others
+    # stay in place. This is a permutation, so the gather's gradient has no sums whose order varies.
     inside = (feature < (end - begin)[:, None]) & (rank < width)
     partner = order[(begin[:, None] + feature).clamp(max=nodes - 1)]
     mirror = torch.where(inside, partner * width + rank, node[:, None] * width + feature).flatten()

@@ -51,7 +51,7 @@ def _prepare(
     adjacency = Operator(graph.incoming, graph.transposed(), skip_loops=True, weight=weight)
     options = (normalization, degree, lambda_max, batch, graph.absolute_degrees)
     build = partial(scaled_laplacian, op, adjacency, x, *options)
-    if weight is None and lambda_max is None:  # then it follows from the structure alone
+    if weight is None and lambda_max is None:  # it then depends only on the graph's structure
         laplacian = graph.remembered(("laplacian", normalization, degree, x.dtype), build)
     else:
         laplacian = build()
@@ -87,6 +87,9 @@ def chebyshev_basis(
 ) -> Tensor:
     """The terms Zₖ = Tₖ(2L/λ - I) x for k < K, stacked: [K, ..., N, F].
 
+    L is the graph's Laplacian, and Tₖ are the Chebyshev polynomials: T₀ = I, T₁(M) = M, and
+    Tₖ = 2M Tₖ₋₁ - Tₖ₋₂.
+
     Args:
         x: [..., N, F] features.
         graph: A `Graph`, or an `edge_index` [2, E]. Self loops are dropped.
@@ -94,11 +97,12 @@ def chebyshev_basis(
         symmetrize: What replaces Zₖ for k >= 2. "operator": ½(Tₖ + Tₖᵀ)x. "literal": each graph's
             block of Zₖ, zero-padded to a square, averaged with its transpose and cropped.
         edge_weight: [E], in place of the graph's own weights.
-        normalization: "sym", "rw" or None, as in PyG's ChebConv.
-        degree: "out", as in PyG, or "mean" of in- and out-degree, which suits directed graphs.
+        normalization: "sym" for L = I - D^-½ A D^-½, "rw" for I - D⁻¹ A, or None for D - A.
+        degree: What D holds: "out" for the out-degrees, as in PyG, or "mean" for the mean of the
+            in- and out-degrees, which suits directed graphs.
         lambda_max: One λ, or [B] with `batch`. By default, twice the Laplacian's largest entry:
             2 when normalised, unless weights are negative, and else twice the largest degree.
-        batch: [N], each node's graph. A graph from `topk_graph` brings its own.
+        batch: [N], each node's graph. A graph from `topk_graph` has its own batch vector.
         transpose: Take the polynomials of Lᵀ, which sends the messages the other way.
     """
     op = "chebyshev_basis"
