@@ -78,7 +78,7 @@ def test_the_transformer_drops_weights_only_in_training_and_returns_them_undropp
 def test_the_transformer_refuses_inputs_that_do_not_fit():
     x, edge_index, edge_attr = torch.randn(4, 3), awkward_edges(4, 4, 6), torch.randn(6, 2)
     for edge_dim, arguments in [(2, (x, edge_index)), (None, (x, edge_index, edge_attr))]:
-        with pytest.raises(ValueError, match="edge_attr if and only if it has edge_dim"):
+        with pytest.raises(ValueError, match="edge_attr must be given if and only if"):
             fg.nn.TransformerConv(3, 2, edge_dim=edge_dim)(*arguments)
     with pytest.raises(ValueError, match=r"must have shape \[sources, H, V\], got \[2, 4, 1, 2\]"):
         fg.nn.TransformerConv(3, 2)(x.expand(2, 4, 3), edge_index)
