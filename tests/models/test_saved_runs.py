@@ -2,8 +2,10 @@
 
 `saved_runs/v1` holds the headers and tensor shapes of format 1 runs, and `write_run` fills them
 with seeded random weights. Those named `-added` include the default recipe's additions.
-`saved_runs/v2` holds complete files, trained on simulated data. The expected answers were computed
-by the code of each version. For a new version add a folder; never change an existing one.
+`saved_runs/v2` holds complete files, trained on simulated data. `chebyat-direct` reads two
+channels, and has a rhythm head and a direct path with weights on every front end. The expected
+answers were computed by the code of each version. For a new version add a folder; never change a
+saved run or its answers.
 """
 
 import json
@@ -21,6 +23,7 @@ from models.diagnosis.profiles import profiles
 from models.errors import InputError
 from models.storage import FORMAT_VERSION
 from models.tensor_file import read_tensors
+from tests.models.samples import inputs
 
 SAVED = Path(__file__).parent / "saved_runs"
 RECORDING = SAVED / "v1/inner.wav"
@@ -78,17 +81,55 @@ def test_a_run_of_format_1_answers_as_it_did(network, tmp_path):
     assert diagnose(load_model(tmp_path, "cpu"), RECORDING).to_json() == verdict.to_json()
 
 
-@pytest.mark.parametrize("name", ["mtagcn", "baseline"])
-def test_a_run_of_format_2_answers_as_it_did(name):
+def two_channels(signal):
+    """[samples, 2]: the signal, and what a second sensor might record: later, weaker and duller."""
+    return np.stack([signal, 0.4 * np.roll(signal, 3) + 0.2 * np.roll(signal, 4)], axis=1)
+
+
+def recording_for(model, folder, snr_db=None):
+    """The path of a copy of RECORDING with as many channels as the model reads, and added noise."""
+    rate, signal = wavfile.read(RECORDING)
+    if model.preprocessing.channels == 2:
+        signal = two_channels(signal)
+    if snr_db is not None:
+        noise = np.random.RandomState(0).standard_normal(signal.shape)
+        signal = signal + noise * signal.std(axis=0) * 10 ** (-snr_db / 20)
+    wavfile.write(folder / "recording.wav", rate, np.float32(signal))
+    return folder / "recording.wav"
+
+
+@pytest.mark.parametrize("name", ["mtagcn", "chebyat-direct", "baseline"])
+def test_a_run_of_format_2_answers_as_it_did(name, tmp_path):
     expected = json.loads((SAVED / "v2/expected.json").read_text())[name]
     model = load_model(SAVED / f"v2/{name}.safetensors", "cpu")
-    verdict = diagnose(model, RECORDING)
+    verdict = diagnose(model, recording_for(model, tmp_path))
     assert verdict.fault == expected["fault"]
     logs = np.log(verdict.probabilities[:4])
     np.testing.assert_allclose(logs, expected["log_probabilities"], atol=0.01)
     np.testing.assert_allclose(verdict.deviations[:4], expected["deviations"], atol=1e-3)
     profile = profiles(verdict.recording.signal, model.preprocessing)[0, 0]
     np.testing.assert_allclose(profile, expected["profile"], atol=1e-2)
+
+
+def first_window_outputs(model, path):
+    """The network's three outputs, and the log-probabilities that they are combined into."""
+    verdict = diagnose(model, path)
+    form = model.preprocessing
+    window = torch.from_numpy(form.apply(verdict.recording)[None, :, : form.window])
+    with torch.no_grad():
+        output = model.network.eval()(inputs(window, rate=form.sample_rate))
+    found = {name: getattr(output, name)[0].tolist() for name in ("scores", "opinion", "direct")}
+    return found | {"combined": np.log(verdict.probabilities[0]).tolist()}
+
+
+@pytest.mark.parametrize("snr_db", [60, 5, -12])
+def test_each_output_of_a_format_2_run_with_a_direct_path_is_as_it_was(snr_db, tmp_path):
+    """The direct path has a classifier for each noise level, so it is tried at several."""
+    expected = json.loads((SAVED / "v2/expected.json").read_text())["chebyat-direct"]["by_snr"]
+    model = load_model(SAVED / "v2/chebyat-direct.safetensors", "cpu")
+    assert (model.network_weight, model.opinion_weight, model.guess_rate) == (0.2, 0.5, 0.1)
+    for name, values in first_window_outputs(model, recording_for(model, tmp_path, snr_db)).items():
+        np.testing.assert_allclose(values, expected[str(snr_db)][name], atol=0.01, err_msg=name)
 
 
 def test_format_1_finds_a_louder_recording_and_a_late_change(saved_model, tmp_path):
