@@ -67,6 +67,12 @@ class Recording:
         return self.source.name
 
 
+def channel_names(joined: str, count: int) -> list[str]:
+    """The names in `Recording.channel`, or "1 of 3" and so on if they themselves hold commas."""
+    names = joined.split(",")
+    return names if len(names) == count else [f"{i + 1} of {count}" for i in range(count)]
+
+
 def load_recording(
     source: Source,
     flags: ReadingFlags = NO_FLAGS,

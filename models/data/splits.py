@@ -44,6 +44,7 @@ def split_recordings(
     test_on: Sequence[str] = (),
     seed: int = 0,
     fold: Sequence[int] = (),
+    trained_before: Sequence[str] = (),
 ) -> Split:
     """Split by time, file, random, condition or part. With `kind` None, by time or by file.
 
@@ -52,9 +53,11 @@ def split_recordings(
         context: How many consecutive windows the network sees at once.
         test_on: The files, conditions or parts to hold out. By default they are chosen here.
         fold: (index, count) for one round of cross-validation, which overrides `kind`.
+        trained_before: The digests of recordings that the network has already been trained on, in
+            an earlier run. Their files, conditions or parts are never held out.
     """
     split = Split("fold" if fold else kind or _default_kind(recordings, window))
-    rng = np.random.default_rng(seed)
+    rng, seen = np.random.default_rng(seed), set(trained_before)
     if fold:
         _by_fold(split, recordings, window, *fold)
     elif split.kind == "time":
@@ -62,7 +65,12 @@ def split_recordings(
     elif split.kind == "random":
         _at_random(split, recordings, window, context, rng)
     else:
-        _by_group(split, recordings, window, test_on, rng)
+        _by_group(split, recordings, window, test_on, seen, rng)
+    if names := {s.recording.name: None for s in split.test if s.recording.digest in seen}:
+        split.notes.append(
+            f"the earlier run was trained on {listing(names, 3)} too, perhaps on the stretches "
+            "that are tested here, so the test score may be too high"
+        )
     split.notes += check_leaks("time" if fold else split.kind, split.parts)
     _drop_untrained_classes(split)
     for name, segments in split.parts.items():
@@ -189,6 +197,7 @@ def _by_group(
     recordings: list[Recording],
     window: int,
     test_on: Sequence[str],
+    trained_before: set[str],
     rng: np.random.Generator,
 ) -> None:
     """Hold out whole files, conditions or parts."""
@@ -213,6 +222,13 @@ def _by_group(
     if kind == "file":
         groups = [groups[i] for i in rng.permutation(len(groups))]
     named = {find_group(value, groups, kind, "--test-on") for value in test_on}
+    used = {group_of(r) for r in recordings if r.digest in trained_before}
+    groups = [group for group in groups if group not in used]
+    if refused := named & used if groups else used:
+        raise InputError(
+            f"the earlier run was trained on {listing(sorted(refused, key=natural_order), 3)}, "
+            f"so the test needs another {kind}"
+        )
     tested = named or _groups_to_hold_out(
         recordings, groups, group_of, class_of, keep=1, shared=kind == "condition"
     )

@@ -44,6 +44,12 @@ class Change:
     bands: list[dict[str, float]] = field(default_factory=list)
     channel: int | None = None  # the channel's index among those read, if there are several
 
+    def warning(self, channels: list[str]) -> str:
+        """The sentence, which names the channel if there are several. `channels` has the names."""
+        if self.channel is None:
+            return self.sentence
+        return f"in channel {channels[self.channel]}, {self.sentence}"
+
     def to_json(self) -> dict[str, Any]:
         found = {"what": self.what, "db": self.db, "limit_db": self.limit_db, "bands": self.bands}
         return found if self.channel is None else found | {"channel": self.channel}
@@ -73,8 +79,6 @@ def describe_change(
         sentence += f", with {', '.join(places)} {unit}"
     if check in _CAUSES:
         sentence += f": {_CAUSES[check]}?"
-    if channel is not None:
-        sentence = f"in channel {channel + 1} of those read, {sentence}"
     return Change(
         what, -db if check in ("quieter", "smooth") else db, limit_db, sentence, bands, channel
     )

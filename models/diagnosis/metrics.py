@@ -95,9 +95,10 @@ def _task(
 
 
 def _at_chance(scores: dict[str, Any], faults: int) -> bool:
-    """Whether the macro recall is no better than guessing.
+    """Whether the macro recall is not clearly better than guessing.
 
-    It must exceed chance by two standard errors, and by a tenth of the way from chance to 100%.
+    To be better, it must exceed chance by two standard errors, and by a tenth of the way from
+    chance to 100%.
     """
     chance = 1 / faults
     error = np.sqrt(chance * (1 - chance) / scores["windows"])

@@ -39,8 +39,13 @@ class Decision(NamedTuple):
     healthy_instead: int | None = None  # the class to name, if `best` is a fault that is ruled out
 
 
-def decide(model: Model | Baseline, signal: np.ndarray, probabilities: np.ndarray) -> Decision:
-    """Apply the rule to a preprocessed signal and its class probabilities [windows, classes]."""
+def decide(
+    model: Model | Baseline, signal: np.ndarray, probabilities: np.ndarray, channels: list[str]
+) -> Decision:
+    """Apply the rule to a preprocessed signal and its class probabilities [windows, classes].
+
+    `channels` holds the names of the signal's channels, for the objections.
+    """
     healthy = model.labels.healthy
     faults = np.array([labels[0] for labels in model.labels.classes], dtype=object)
     profiles = model.familiarity.describe(signal, model.preprocessing)
@@ -102,7 +107,7 @@ def decide(model: Model | Baseline, signal: np.ndarray, probabilities: np.ndarra
     if resembles:
         return Decision(best, part, [], [], deviations, onset)
     changes = comparison.changes(failed) if failed.any() else []
-    objections = [change.sentence for change in changes]
+    objections = [change.warning(channels) for change in changes]
     objections = objections or ["the network finds faults in part of it, but no single one"]
     return Decision(best, part, objections, changes, deviations, onset)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from models.data.flags import ReadingFlags
 from models.data.labels import UNKNOWN
-from models.data.recording import Recording
+from models.data.recording import Recording, channel_names
 from models.data.source import Source, title
 from models.diagnosis.baseline import Baseline
 from models.diagnosis.changes import Change
@@ -25,14 +25,14 @@ from models.errors import InputError
 class Verdict:
     """The result for one file.
 
-    A baseline has no network, so its verdicts have no guess, confidence or class probabilities.
+    A `Baseline` has no network, so its verdicts have no guess, confidence or class probabilities.
     """
 
     file: str
     labels: dict[str, Any]  # by task. If unfamiliar, the fault is "unknown" and the rest are None.
     guessed: dict[str, str]  # the network's own best class, by task
     confidence: float | None  # the probability that all the labels are right
-    agreement: float  # the share of windows that agree with the guess, or with a baseline's verdict
+    agreement: float  # the share of windows that agree with the guess, or else with the verdict
     # Each class's mean probability, over the windows that are not healthy, or else all.
     chances: dict[str, float]
     onset: float | None  # when it stops being healthy: in seconds, or samples if there is no rate
@@ -156,7 +156,7 @@ def judge(
             f"{recording.name}: the model gave numbers that are not finite; "
             "is it damaged, or the signal far too large?"
         )
-    decision = decide(model, signal, probabilities)
+    decision = decide(model, signal, probabilities, channel_names(recording.channel, run.channels))
     warnings = decision.objections + mismatches(model, recording)
     unfamiliar = bool(warnings)
     best = dict(zip(labels.tasks, labels.classes[decision.best], strict=True))

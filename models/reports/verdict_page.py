@@ -55,6 +55,7 @@ def _section(examiner: Examiner, source: Source) -> dict[str, Any]:
         "title": wording.verdict_title(row),
         "details": wording.verdict_details(row),
         "reasons": wording.verdict_reasons(row),
+        "has_several_channels": finding.recording.signal.ndim > 1,
         "marks": fault_frequencies(examiner, finding.recording),
         "figures": file_figures(examiner, finding),
     }

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from os.path import commonpath, dirname, isabs, sep
 from typing import Any
 
+from models.data.recording import channel_names
 from models.data.source import title
 from models.errors import listing
 
@@ -123,8 +124,8 @@ def headline(metrics: dict[str, Any]) -> list[str]:
         lines.append(f"Joint accuracy: {percent(joint['accuracy'])} of {joint['windows']} windows.")
     if fault.get("at_chance"):
         lines.append(
-            "That is no better than guessing, so do not use this model on such data. Check the "
-            "labels and --channel, or train for longer."
+            "That is not clearly better than guessing, so do not use this model on such data. "
+            "Check the labels and --channel, add recordings, or train for longer."
         )
     counts, unit = (fault["verdicts"], "files") if "verdicts" in fault else (fault, "windows")
     if unit == "files":
@@ -156,12 +157,13 @@ def comparison(record: dict[str, Any]) -> list[str]:
 
 
 def baseline_sentences(record: dict[str, Any]) -> list[str]:
+    """The summary of a run that was trained on healthy recordings alone."""
     data = record["data"]
     amount = f"{data['seconds']:,.1f} s" if data["seconds"] else f"{data['windows']} windows"
     return [
         data_sentence(data),
-        f"Learnt a baseline from {amount} of signal: a recording is called {record['label']} if it "
-        "stays within every limit, and unknown otherwise.",
+        f"Learnt the machine's baseline from {amount} of signal: a recording is called "
+        f"{record['label']} if it stays within every limit, and unknown otherwise.",
         "A speed or load outside those recorded will be unknown too.",
     ]
 
@@ -169,7 +171,9 @@ def baseline_sentences(record: dict[str, Any]) -> list[str]:
 def limits_table(record: dict[str, Any]) -> Table:
     channels = record["limits"]
     rows = [[text, *(f"{c[check]:.1f}" for c in channels)] for check, text in _CHECKS.items()]
-    return Table("Limits, from held-out recordings", ["Check", *["dB"] * len(channels)], rows)
+    names = channel_names(record["data"]["files"][0]["channel"], len(channels))
+    header = [f"{name} (dB)" for name in names] if len(names) > 1 else ["dB"]
+    return Table("Limits, from held-out recordings", ["Check", *header], rows)
 
 
 def verdict_title(row: dict[str, Any]) -> str:

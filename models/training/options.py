@@ -37,7 +37,8 @@ NOISE_DB = (10, 4, 0, -4, -8)  # the signal-to-noise ratios of a noise sweep
 class Options(ReadingFlags):
     """Train a fault-diagnosis model, test it, and write a run with a report.
 
-    With one class, such as a folder of healthy recordings, learn a baseline instead.
+    With one class, such as a folder of healthy recordings, learn the machine's baseline (its
+    normal range) instead.
     """
 
     data: Location = None
@@ -55,7 +56,7 @@ class Options(ReadingFlags):
     device: Name = None
     """cpu, cuda, cuda:1 and so on. Default: a GPU if there is one."""
     resume: bool = False
-    """Go on with the run in --out, with the flags that it was started with."""
+    """Continue the run in --out, with the flags that it was started with."""
     start_from: Location = None
     """An earlier run, whose network the new one starts with. The classes may differ."""
     split: SplitName = None
@@ -89,8 +90,10 @@ class Options(ReadingFlags):
     # Experiments set these. They are not flags of `train`, but `train --resume` restores them.
     conditions: Suppress[tuple[str, ...]] = ()  # if given, only these conditions are used
     faults: Suppress[tuple[str, ...]] = ()
-    paired: Suppress[bool] = False  # leave out the classes that only one condition has
+    paired: Suppress[bool] = False  # whether to leave out the classes that only one condition has
     fold: Suppress[tuple[int, ...]] = ()  # the index from 0, and the number of folds
+    # Set by --start-from: the digests of the recordings that the earlier run was trained on.
+    trained_before: Suppress[tuple[str, ...]] = ()
     # These two are False in runs of format 1, which must resume with the default split and the
     # simulated faults that they began with.
     hold_out_by_default: Suppress[bool] = True
@@ -120,7 +123,7 @@ class Options(ReadingFlags):
         if self.nodes == "bands" and self.recipe == "paper":
             raise FlagError("--nodes bands needs a spectrogram, which --recipe paper does not have")
         if self.resume and self.out is None:
-            raise FlagError("--resume needs --out, the run to go on with")
+            raise FlagError("--resume needs --out, the run to continue")
         check_exists(self.data, None if self.resume else self.start_from)
         unused = NETWORK_FLAGS - set(self.settings)
         unused |= set(READING_FLAGS) if self.data is None else set()
@@ -160,7 +163,7 @@ class Options(ReadingFlags):
 
 
 NEWER_DEFAULTS = ("hold_out_by_default", "simulate_rotor_faults")  # False if a run lacks them
-_PER_CALL = ("out", "resume", "device")
+_PER_CALL = ("out", "resume", "device")  # not stored, and free to differ on --resume
 _PATHS = ("data", "start_from")
 NETWORK_FLAGS = {name for entry in NETWORKS.values() for name in entry.flags}
 

@@ -110,10 +110,11 @@ def prepare(options: Options, recipe: Recipe, data: Data | None = None) -> Prepa
     preprocessing = plan_preprocessing(recordings, window, options.resample, options.sample_rate)
     for recording in recordings:
         recording.replace_signal(preprocessing.apply(recording))
-    cutting = {
+    cutting: dict[str, Any] = {
         "window": window,
         "context": network_class(options.model).context,
         "seed": options.seed,
+        "trained_before": options.trained_before,
     }
     kind = options.split or recipe.split
     if kind or options.fold or not options.hold_out_by_default:

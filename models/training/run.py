@@ -67,8 +67,8 @@ def train(
         recipe = network_class(options.model).recipes[options.recipe]
         if data is None:
             if has_one_class(read := read_data(options), options):
-                return _baseline(options, read) if team.leads else None
-            options = start.sizes(options, read.recordings) if start else options
+                return _healthy_baseline(options, read) if team.leads else None
+            options = start.options_for(options, read.recordings) if start else options
             data = prepare(
                 replace(options, window=unfinished.window) if unfinished else options, recipe, read
             )
@@ -78,11 +78,9 @@ def train(
         stop = held.enter_context(_stop_on_signal())
         run = held.enter_context(claim_folder(options, options.model)) if team.leads else None
         if unfinished:
-            model, notes, epochs = (
-                _new_model(options, data, unfinished.settings),
-                unfinished.notes,
-                unfinished.epochs,
-            )
+            model = _new_model(options, data, unfinished.settings)
+            model.trained_on = unfinished.trained_on
+            notes, epochs = unfinished.notes, unfinished.epochs
         else:
             model, notes = _first_model(options, data, recipe, start, team)
             epochs = options.epochs or recipe.epochs
@@ -124,19 +122,20 @@ class _Unfinished(NamedTuple):
     window: int
     epochs: int | None
     notes: list[str]
+    trained_on: list[str]
 
 
 def _unfinished(options: Options) -> _Unfinished | None:
     if not (options.resume and options.out and Path(options.out, STATE).is_file()):
         return None
     model, header = load_classifier(options.out, "cpu"), read_tensors(Path(options.out, STATE))[0]
-    epochs = header.get("epochs", options.epochs)
-    return _Unfinished(model.settings, model.preprocessing.window, epochs, header.get("notes", []))
+    epochs, notes = header.get("epochs", options.epochs), header.get("notes", [])
+    return _Unfinished(model.settings, model.preprocessing.window, epochs, notes, model.trained_on)
 
 
-def _baseline(options: Options, data: Data) -> dict[str, Any]:
+def _healthy_baseline(options: Options, data: Data) -> dict[str, Any]:
     if options.start_from:
-        raise InputError("one class needs no network, so --start-from has nothing to start")
+        raise InputError("--start-from needs two classes or more, since one class needs no network")
     record, run = train_baseline(options, data)
     terminal.show_result(record, run)
     return record
@@ -180,7 +179,10 @@ def _first_model(
     """The model before the first epoch, with its direct path fitted, and notes for the report."""
     own = recipe.settings | options.settings
     model = _new_model(options, data, start.settings(own, options) if start else own)
-    notes = start.copy_weights(model) if start else []
+    notes = []
+    if start:
+        notes = start.copy_weights(model)
+        model.trained_on = sorted({*model.trained_on, *start.earlier.trained_on})
     if model.network.direct is not None and team.leads:  # the others get the leader's weights
         earlier = start.direct_weights(model) if start else None
         method = fit_direct(model.network.direct, data, recipe.augmentation, options.seed, earlier)

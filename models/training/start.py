@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from models.cli import FlagError
-from models.data.catalog import label_key
 from models.data.duration import choose_window
 from models.data.labels import Labels
-from models.data.preprocess import needs_resampling, working_rate
+from models.data.preprocess import Preprocessing, needs_resampling, working_rate
 from models.data.recording import Recording
+from models.data.source import label_key
 from models.diagnosis.checkpoint import load_classifier
 from models.diagnosis.model import Model
 from models.errors import listing
@@ -24,39 +24,45 @@ Rows = tuple[list[int], list[int]]  # the shared labels' indices in the new and 
 
 @dataclass
 class Start:
+    """The run that a new one starts from: its path, and its model."""
+
     run: Path
     earlier: Model
 
     def options(self, given: Options) -> Options:
-        """The flags, with the earlier run's channels unless they ask for others."""
-        if given.model != self.earlier.name:
-            name = self.earlier.name
-            raise FlagError(f"{self.run} holds {name}, not {given.model}; give --model {name}")
+        """Check the flags against the earlier run, and add its channels unless they name others."""
         if given.out and Path(given.out).resolve().is_relative_to(self.run.resolve()):
             raise FlagError(f"--out {given.out} lies in {self.run}, which must stay as it is")
         if given.recipe == "paper" and self.earlier.settings["standardize"]:
             raise FlagError(f"{self.run} holds the default recipe's network, not the paper's")
-        # One channel is not inherited, since the new data may come from another sensor.
+        if given.nodes == "bands" and not self.earlier.settings["frames"]:
+            raise FlagError(f"--nodes bands needs a spectrogram, which {self.run} does not have")
+        # A single channel is not inherited, since the new data may come from another sensor.
         several = given.data and self.earlier.preprocessing.channels > 1
         channel = given.channel or (self.earlier.channel if several else None)
         chosen = replace(given, channel=channel)
         chosen.check()
         return chosen
 
-    def sizes(self, given: Options, recordings: list[Recording]) -> Options:
-        """Keep the earlier sample rate and window if the data allows, as the weights need them."""
+    def options_for(self, given: Options, recordings: list[Recording]) -> Options:
+        """Add the options that depend on the new data.
+
+        The sample rate and the window stay the earlier run's if the data allows, since the weights
+        were learnt with them. The recordings that it was trained on are listed, so that the split
+        can keep them out of the test.
+        """
         form, rate = self.earlier.preprocessing, working_rate(recordings, given.resample)
         if rate and form.sample_rate and not given.resample and rate > form.sample_rate:
             given = replace(given, resample=form.sample_rate)
             rate = form.sample_rate
         window = given.window or choose_window(recordings, rate, wanted=form.window)[0]
-        return replace(given, window=window)
+        seen = {recording.digest for recording in recordings} & set(self.earlier.trained_on)
+        return replace(given, window=window, trained_before=tuple(sorted(seen)))
 
     def settings(self, recipe: dict[str, Any], given: Options) -> dict[str, Any]:
         """The earlier network's settings, with the given flags and today's direct path."""
-        flags = {k: v for k, v in given.settings.items() if v != getattr(Options, k)}
         direct = {"direct": recipe.get("direct", ())} if "direct" in self.earlier.settings else {}
-        return self.earlier.settings | direct | flags
+        return self.earlier.settings | direct | given.settings
 
     @torch.no_grad()
     def copy_weights(self, model: Model) -> list[str]:
@@ -75,26 +81,49 @@ class Start:
                 own.copy_(theirs[name])
             elif own.dim() > 1:
                 fresh.append(name.removesuffix(".weight"))
-        known = len(_class_rows(model.labels, self.earlier.labels)[0])
-        count = len(model.labels.classes)
-        notes = [
-            f"started from {self.run}, whose {model.name} knew {known} of these {count} classes"
-        ]
-        if model.preprocessing.channels > 1 and model.channel != self.earlier.channel:
-            notes.append(f"it read {self.earlier.channel}, and this run reads {model.channel}")
+        notes = self._differences(model)
         if fresh:
             notes.append(
-                f"these layers have another size than there, and start anew: {listing(fresh, 3)}"
+                "these layers are new or have changed size, and are learnt from scratch: "
+                + listing(fresh, 3)
+            )
+        return notes
+
+    def _differences(self, model: Model) -> list[str]:
+        """Notes on how the new run's classes, channels and sample rate differ from the earlier."""
+        earlier, own = self.earlier, model.labels
+        known, count, what = _class_rows(own, earlier.labels)[0], len(own.classes), "classes"
+        if own.tasks != earlier.labels.tasks:  # as when only one of the runs has severities
+            known = _task_rows(own, earlier.labels, "fault")[0]
+            count, what = len(own.names["fault"]), "faults"
+        notes = [
+            f"started from {self.run}, whose {model.name} knew {len(known)} of these {count} {what}"
+        ]
+        before, now = earlier.preprocessing, model.preprocessing
+        if max(before.channels, now.channels) > 1 and model.channel != earlier.channel:
+            names = [run.channel or "one channel" for run in (earlier, model)]
+            notes.append(f"{self.run} read {names[0]}, and this run reads {names[1]}")
+        if _rates_differ(before, now):
+            rates = [
+                f"{form.sample_rate:g} Hz" if form.sample_rate else "an unknown sample rate"
+                for form in (before, now)
+            ]
+            notes.append(
+                f"{self.run} works at {rates[0]}, and this run at {rates[1]}, so what it learnt "
+                "about frequencies may not carry over"
             )
         return notes
 
     def direct_weights(self, model: Model) -> np.ndarray | None:
-        """The earlier direct path in the new run's classes, if both read the same features."""
+        """The earlier direct path's weights, with a row for each class of the new run.
+
+        A new class gets zeros. The result is None unless both paths read the same features.
+        """
         own, theirs = model.network.direct, self.earlier.network.direct
         a, b = model.preprocessing, self.earlier.preprocessing
         if own is None or theirs is None or not np.array_equal(own.names, theirs.names):
             return None
-        if a.window != b.window or needs_resampling(a.sample_rate or 1, b.sample_rate or 1):
+        if a.window != b.window or _rates_differ(a, b):
             return None
         weights: Tensor = torch.zeros(own.experts.shape)
         rows, their_rows = _class_rows(model.labels, self.earlier.labels)
@@ -106,9 +135,7 @@ class Start:
         own, theirs, network = model.labels, self.earlier.labels, model.network
         heads = {name: (name, _class_rows(own, theirs)) for name in network.class_heads}
         for number, task in enumerate(own.tasks):
-            rows = _rows(
-                [(n,) for n in own.names[task]], [(n,) for n in theirs.names.get(task, [])]
-            )
+            rows = _task_rows(own, theirs, task)
             their_number = theirs.tasks.index(task) if task in theirs.tasks else number
             for name in network.task_heads + (("rhythm.head",) if task == "fault" else ()):
                 heads[name.format(number)] = name.format(their_number), rows
@@ -119,6 +146,14 @@ def open_start(options: Options) -> Start | None:
     if options.start_from is None:
         return None
     return Start(Path(options.start_from), load_classifier(options.start_from, "cpu"))
+
+
+def _rates_differ(a: Preprocessing, b: Preprocessing) -> bool:
+    return needs_resampling(a.sample_rate or 1, b.sample_rate or 1)
+
+
+def _task_rows(own: Labels, theirs: Labels, task: str) -> Rows:
+    return _rows([(n,) for n in own.names[task]], [(n,) for n in theirs.names.get(task, [])])
 
 
 def _class_rows(own: Labels, theirs: Labels) -> Rows:

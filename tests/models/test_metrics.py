@@ -65,5 +65,5 @@ def test_a_result_at_chance_says_so():
     truth = [CLASSES[0], CLASSES[1]] * 50
     guessing, right = scored(truth, [0, 0, 1, 1] * 25), scored(truth, [0, 1] * 50)
     assert (guessing["fault"]["at_chance"], right["fault"]["at_chance"]) == (True, False)
-    assert "no better than guessing" in " ".join(headline(guessing))
+    assert "not clearly better than guessing" in " ".join(headline(guessing))
     assert "guessing" not in " ".join(headline(right))

@@ -1,4 +1,4 @@
-"""A baseline of healthy recordings, and the trend over a machine's life."""
+"""A healthy machine's baseline, and the trend over a machine's life."""
 
 import csv
 import json
@@ -188,6 +188,25 @@ def test_a_speed_between_those_recorded_is_healthy(tmp_path):
     model = load_model(tmp_path / "run")
     found = [diagnose(model, write(tmp_path / "a.wav", at(level, 2))).fault for level in (1.7, 5)]
     assert found == ["healthy", "unknown"]
+
+
+def test_reports_and_warnings_name_each_of_several_channels(tmp_path, capsys):
+    def axes(path, seed, gain_of_y=1):
+        path.parent.mkdir(exist_ok=True)
+        table = np.stack([snippet(seed), gain_of_y * snippet(100 + seed)], axis=1)
+        np.savetxt(path, table, delimiter=",", header="x,y", comments="")
+        return path
+
+    for seed in range(8):
+        axes(tmp_path / f"healthy/{seed}.csv", seed)
+    run, page = tmp_path / "run", tmp_path / "page.html"
+    assert command("train", "--data", tmp_path / "healthy", "--channel", "y,x", "--out", run) == 0
+    assert "y (dB)" in (run / "report.html").read_text("utf-8")
+    (row,) = rows_of(capsys, run, axes(tmp_path / "loud.csv", 9, gain_of_y=4), "--report", page)
+    assert (
+        row["warnings"][0].startswith("in channel y, it is") and row["changes"][0]["channel"] == 0
+    )
+    assert "are of the first" in page.read_text("utf-8")
 
 
 def test_a_baseline_can_be_resumed_and_evaluated_but_not_overwritten(
