@@ -157,7 +157,7 @@ def _note_on_skipped(
 def _healthy_label(path: Path, flags: ReadingFlags) -> str:
     """The name of a file or folder if it means "healthy", and otherwise "".
 
-    Healthy is the only class that can be trained on by itself, as a baseline.
+    Healthy is the only class that can be trained on by itself, to learn a machine's baseline.
     """
     name = path.resolve().name if path.is_dir() else path.stem
     stated = map(label_key, getattr(flags, "healthy", ()))

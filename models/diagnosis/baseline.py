@@ -1,4 +1,7 @@
-"""A run trained on healthy recordings alone. It has no network, only limits around that data."""
+"""A healthy machine's baseline: a run with no network, only limits around healthy recordings.
+
+It is unrelated to the linear baseline, the simple classifier in `models/networks/linear.py`.
+"""
 
 from dataclasses import dataclass, field
 

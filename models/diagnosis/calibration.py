@@ -1,8 +1,8 @@
 """Combine a network's outputs into class scores, and fit the weights for that on validation data.
 
 A network may have two extra outputs besides its own scores. The direct path is a linear classifier
-on spectral features. The second opinion scores the fault alone, from the rhythm of the impacts.
-Throughout, `allowed` [windows, classes] marks the correct classes of each window.
+on spectral features. The rhythm head gives a second opinion on the fault alone, from the rate of
+the impacts. Throughout, `allowed` [windows, classes] marks the correct classes of each window.
 """
 
 from collections.abc import Callable
@@ -12,9 +12,10 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, logsumexp
 
-GUESS_RATES = (0.1, 0.03, 0.01, 0.001)
+GUESS_RATES = (0.1, 0.03, 0.01, 0.001)  # in order of preference; see `join_opinions`
 # At a speed or load that it has not seen, a neural network is more overconfident than the direct
-# path. Validation data cannot show that, so both of its outputs count for less by default.
+# path. Validation data cannot show that, so by default the network's scores and the rhythm head's
+# opinion both get a weight below 1.
 NETWORK_WEIGHTS = (0.2, 0.5, 0.1, 1.0, 2.0, 0.0, 4.0)  # in order of preference
 OPINION_WEIGHT = 0.5
 

@@ -77,9 +77,9 @@ def load_model(run: str | Path, device: str | None = None) -> Model | Baseline:
 
 
 def load_classifier(run: str | Path, device: str | None = None) -> Model:
-    """Like `load_model`, but raises `InputError` for a baseline, which has no network."""
+    """Like `load_model`, but raises `InputError` for a `Baseline`, which has no network."""
     if not isinstance(model := load_model(run, device), Model):
-        raise InputError(f"{run}: is a baseline of one class, and has no network")
+        raise InputError(f"{run}: is a healthy machine's baseline, and has no network")
     return model
 
 

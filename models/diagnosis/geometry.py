@@ -30,9 +30,8 @@ OFFSET_COST_DB = 3.0
 # these pairs: (height above the background in dB, modulation depth).
 STRONG = ((15.0, 0.6), (20.0, 0.25))
 STRONG_CAGE_DB = 18.0  # a ball fault also shows the cage's lines, but weakly
-WITHOUT_SIDEBANDS_DB = (
-    22.0  # below this, a fault on the inner race or a ball must show its sidebands
-)
+# Below this score, a fault on the inner race or a ball must show its sidebands.
+WITHOUT_SIDEBANDS_DB = 22.0
 MIN_PEAKEDNESS = 2.2  # noise has 2 and impacts have more, while beating tones have less
 LINE_DB = 6.0  # the least height above the background that counts as a line
 MARGIN_DB = 2.0  # how far one candidate must exceed another to be preferred

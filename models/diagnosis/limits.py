@@ -28,7 +28,8 @@ HELD_OUT_SHARE, HEADROOM = 0.9, 2.0
 FAULT_WIDENING, MIN_GROUPS = 1.5, 3
 # More headroom when physical parts are held out: a new part differs more than a new speed.
 PART_HEADROOM = 3.0
-# A baseline's lowest limit for the "band" check; it need not allow for unseen speeds.
+# The lowest limit of the "band" check in a healthy machine's baseline, which need not allow for
+# unseen speeds.
 BASELINE_BAND_DB = 6.0
 LEAST, GREATEST = np.array(list(CHECKS.values())).T
 LOUDER = list(CHECKS).index("louder")

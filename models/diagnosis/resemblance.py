@@ -193,7 +193,7 @@ class Resemblance:
         skipped += ["knocks"] if is_short else []
         limits = np.where([name in skipped for name in CHECKS], np.inf, reference.limits)
         if is_short and len(self.references) == 1:
-            # A baseline's limit on the level is so tight that one stray knock could exceed it.
+            # A healthy machine's baseline limits the level so tightly that one knock could fail it.
             knocked = (own[..., KURTOSIS] - own[..., STEADY_KURTOSIS] > KNOCK_DB).any(axis=0)
             limits[knocked, list(CHECKS).index("louder")] += KNOCK_ALLOWANCE_DB
         ratios = measured.checks / limits

@@ -22,10 +22,12 @@ class Experiment(NamedTuple):
 _GNNS = ("chebyat", "chebynet", "gat", "gcn", "gin", "graphsage")
 EXPERIMENTS = {
     "mtagcn-comparison": Experiment(
-        "MTAGCN and its baselines", "holdout", ("mtagcn", "mtcnn", "jlcnn", "mrfgcn", "dbn")
+        "MTAGCN and its paper's other networks",
+        "holdout",
+        ("mtagcn", "mtcnn", "jlcnn", "mrfgcn", "dbn"),
     ),
     "mtagcn-ablation": Experiment("MTAGCN's ablation", "holdout", ("mtagcn", "m1", "m2")),
-    "chebyat-comparison": Experiment("ChebyAT and its baselines", "holdout", _GNNS),
+    "chebyat-comparison": Experiment("ChebyAT and its paper's other networks", "holdout", _GNNS),
     "chebyat-ablation": Experiment(
         "ChebyAT's ablation", "holdout", ("chebyat", "s-chebya", "s-chebynet", "chebynet")
     ),
@@ -51,7 +53,7 @@ _MODELS_HELP = f"Instead of the experiment's own. Any of {', '.join(NETWORKS)}."
 class Flags(Options):
     """Train several models, and compare them with each other and with a linear baseline.
 
-    Run the same command again to go on after a stop.
+    If it is stopped, run the same command again to continue.
     """
 
     name: Annotated[Positional[str], tyro.conf.arg(metavar="NAME", help=_EXPERIMENT_HELP)]
@@ -100,7 +102,7 @@ class Flags(Options):
         return Options(**{field.name: getattr(self, field.name) for field in fields(Options)})
 
     def options_for(self, model: str, **changes: Any) -> Options:
-        """Those of one run. A flag that its network lacks keeps its default."""
+        """The options of one run. A flag that its network lacks keeps its default."""
         lacking = NETWORK_FLAGS - set(NETWORKS[model].flags if model in NETWORKS else ())
         defaults = {name: getattr(Options, name) for name in lacking}
         return replace(self.options, model=model, **defaults, **changes)

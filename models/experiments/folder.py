@@ -14,7 +14,7 @@ from models.training.options import NEWER_DEFAULTS, Options, from_json, stored_o
 from models.training.reading import Data
 
 INDEX = "experiment.json"
-RUNS, BASELINES, LOCKS = "runs", "linear", ".locks"
+RUNS, LINEAR_RESULTS, LOCKS = "runs", "linear", ".locks"
 MEASURED = "measured.json"
 RESULTS = (".md", ".csv", ".runs.csv", ".html")
 _IN_RUN_NAMES = ("seed", "split", "test_on", "conditions", "faults")  # may vary within a folder
@@ -82,4 +82,4 @@ def _shared(flags: Flags) -> Options:
 
 
 def _has_work(out: Path) -> bool:
-    return any(out.glob(f"{RUNS}/*/{OPTIONS}")) or any(out.glob(f"{BASELINES}/*.json"))
+    return any(out.glob(f"{RUNS}/*/{OPTIONS}")) or any(out.glob(f"{LINEAR_RESULTS}/*.json"))

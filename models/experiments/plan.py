@@ -36,7 +36,7 @@ class Job:
 @dataclass
 class Plan:
     name: str  # of the result files
-    selection: str  # stands for the conditions and faults that were read
+    selection: str  # a short name for the chosen conditions and faults; empty if all are used
     cases: list[str]
     jobs: list[Job] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""What an experiment's runs scored, and the samples that a mean and a spread are taken over."""
+"""The scores of an experiment's runs, grouped by model, test and seed."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -25,16 +25,18 @@ def pair(source: str, target: str) -> str:
 
 @dataclass
 class Outcome:
+    """One model's result for one case and seed."""
+
     model: str
     seed: int
     case: str
     path: str  # within --out
     record: dict[str, Any]  # `metrics.json`, or as much of it as the linear baseline has
-    measured: dict[str, Any]
+    measured: dict[str, Any]  # further measurements: cost, t-SNE map and scores in noise
 
     @property
     def seconds(self) -> float:
-        """Of training, with the validation after each epoch."""
+        """The time spent training, including the validation after each epoch."""
         record = self.record
         return record.get("seconds") or sum(row["seconds"] for row in record["history"])
 

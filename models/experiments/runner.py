@@ -51,7 +51,7 @@ def run_experiment(flags: Flags) -> Results:
     try:
         _Worker(flags, data, out, results).work_through(plan)
     except KeyboardInterrupt:
-        cli.say("note", "stopped; the same command goes on from here")
+        cli.say("note", "stopped; run the same command again to continue")
         raise
     if not results.outcomes:
         raise InputError("every run failed, so there are no results")
@@ -93,7 +93,7 @@ class _Worker:
             try:
                 lock = folder.lock(self.out, name).acquire(blocking=wait)
             except Timeout:
-                cli.say("note", f"another process is at work on {name}; coming back to it")
+                cli.say("note", f"another process is working on {name}, so it is left until last")
                 queue.append((model, job, True))
                 continue
             with lock:
@@ -133,8 +133,8 @@ class _Worker:
         data, context = self._prepared(job), network_class(job.options.model).context
         inputs = (data.fingerprint, data.preprocessing, data.stride, context)
         digest = hashlib.sha256(repr(inputs).encode()).hexdigest()[:8]
-        path = f"{folder.BASELINES}/{job.variant}-{digest}.json"
-        (self.out / folder.BASELINES).mkdir(exist_ok=True)
+        path = f"{folder.LINEAR_RESULTS}/{job.variant}-{digest}.json"
+        (self.out / folder.LINEAR_RESULTS).mkdir(exist_ok=True)
         started = time.perf_counter()
 
         def fitted(model: Model) -> dict[str, Any]:

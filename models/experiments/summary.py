@@ -22,7 +22,7 @@ from models.reports.wording import SYNTHETIC, Table, percent, split_meaning
 _TEST_HEADER = {"folds": "Fold", "loads": "Trained → tested", "parts": "Part", "noise": "Noise"}
 _METHOD = """\
 Accuracy is per window, with every task right. ± is the sample standard deviation over {spread}.
-Context is the samples that one verdict sees. A model with more of it has an easier task.
+Context is the number of samples that one prediction sees. More of it makes the task easier.
 The linear baseline is logistic regression on spectral features, with the windows, context, split \
 and augmentation of {first}.
 FLOPs are per window of a forward pass, with a multiply-add as two: convolutions, matrix products, \
@@ -59,6 +59,7 @@ def summarise(results: Results) -> Report:
 
 
 def _spread(samples: list[Figures], key: str) -> tuple[float | None, float | None]:
+    """The mean and the standard deviation of one score, each None if there are too few values."""
     values = [sample[key] for sample in samples if key in sample]
     return fmean(values) if values else None, stdev(values) if len(values) > 1 else None
 

@@ -54,7 +54,7 @@ class FrontEnd(nn.Module):
     direct path reads the features:
 
     - "always";
-    - "in_noise": only in heavy noise, since the features are too sensitive to a change of speed;
+    - "in_noise": in heavy noise, but not otherwise, as they are sensitive to a change of speed;
     - "if_needed": only if validation data cannot be classified without them.
     """
 

@@ -15,11 +15,8 @@ from models.frontends.power import logarithmic_axis, power
 WHITENING_BINS = 32  # FFT bins that are averaged to estimate the local level of the spectrum
 TAPERED = 0.1  # the share of the window that is tapered, half of it at each end
 LINES = 512  # bins kept of the envelope spectrum; bin k is k / 2 cycles per window
-LOWEST, HIGHEST, POINTS = (
-    4,
-    500,
-    168,
-)  # the logarithmic axis: its range in bins, 24 points an octave
+# The logarithmic axis: its lowest and highest bin, and its number of points (24 per octave).
+LOWEST, HIGHEST, POINTS = 4, 500, 168
 BACKGROUND = 25  # each point is measured against the mean of this many around it, about an octave
 
 

@@ -9,7 +9,7 @@ from models.frontends.base import FrontEnd, Inputs
 
 
 class Magnitudes(FrontEnd):
-    """The FFT's magnitudes [windows, channels x samples], with the window's own mean square."""
+    """The FFT's magnitudes [windows, channels x samples], scaled to keep the mean square."""
 
     def forward(self, batch: Inputs) -> Tensor:
         return torch.fft.fft(batch.windows, norm="ortho").abs().flatten(1)

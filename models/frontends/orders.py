@@ -38,7 +38,8 @@ class Orders(FrontEnd):
     def forward(self, batch: Inputs) -> Tensor:
         power = frame_power(unit_variance(batch.windows))
         lines = power.shape[2]
-        # The taper spreads a line over three bins. Orders outside the spectrum read the padding.
+        # The taper spreads a line over three bins, so they are summed. An order that lies above the
+        # spectrum reads zeros from the padding.
         share = F.avg_pool1d(F.pad(power, (2, 3)), 3, 1) * (3 / lines)
         places = (self.shaft(batch, power.mean(1)) * self.orders).round().long().clamp(0, lines + 2)
         found = share.gather(2, places.unsqueeze(1).expand(-1, power.shape[1], -1))

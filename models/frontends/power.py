@@ -18,7 +18,7 @@ def frame_spectra(frames: Tensor) -> Tensor:
     """The complex spectra [..., size // 2] of Hann-tapered frames [..., size], without 0 Hz."""
     size = frames.shape[-1]
     taper = torch.hann_window(size, dtype=frames.dtype, device=frames.device)
-    norm = math.sqrt(3 * size / 8)  # of the taper
+    norm = math.sqrt(3 * size / 8)  # the taper's L2 norm
     return torch.fft.rfft(frames * (taper / norm))[..., 1:]
 
 

@@ -7,12 +7,15 @@ from models.frontends.base import FrontEnd, Inputs
 from models.frontends.power import frame_power, relative_power, unit_variance
 
 MAX_FEATURES = 2048  # for all channels together, so many channels get fewer bands each
-SKIPPED = 32  # the lowest 1/32 is left out: it holds the shaft's orders, which move with its speed
+SKIPPED = 32  # the lowest 1/32 of the bands is left out: the shaft's orders there move with speed
 USABLE = 0.96  # the share of the run's band that is kept, to leave out the low-pass filter's slope
 
 
 class LogSpectrum(FrontEnd):
-    """The log amplitudes of standardised windows, minus their mean: [windows, channels x bands]."""
+    """The log amplitudes of standardised windows, minus their mean: [windows, channels x bands].
+
+    These are the node features of ChebyAT and the other networks over paths.
+    """
 
     FLOOR = 1e-2  # added before the logarithm, as a share of the channel's mean power
 
@@ -40,10 +43,8 @@ class CoarseSpectrum(FrontEnd):
         form = self.form
         bands = min(self.BANDS, form.window // (2 * self.FRAMES), MAX_FEATURES // form.channels)
         power = frame_power(unit_variance(batch.windows).unfold(2, 2 * bands, bands)).mean(2)
-        level = (
-            power[..., bands // SKIPPED : max(2, round(2 * USABLE * form.band * bands))]
-            + self.FLOOR
-        ).log()
+        kept = slice(bands // SKIPPED, max(2, round(2 * USABLE * form.band * bands)))
+        level = (power[..., kept] + self.FLOOR).log()
         return (level - level.mean(2, keepdim=True)).flatten(1)
 
 

@@ -34,7 +34,7 @@ NETWORKS = {
     "gin": Entry("gnns:GIN"),
     "graphsage": Entry("gnns:GraphSAGE"),
 }
-LINEAR = "linear"  # the baseline that they are compared with; --model cannot choose it
+LINEAR = "linear"  # the name of the linear baseline in results; --model cannot choose it
 
 
 def network_class(name: str) -> type["Network"]:

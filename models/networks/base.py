@@ -64,6 +64,8 @@ class Network(nn.Module):
         """Add the default recipe's rhythm head and direct path, if they are asked for.
 
         Each is trained independently of the rest. `Model` combines their outputs with the scores.
+        `taper` and `dropout` are the rhythm head's settings, and `direct` names the direct path's
+        front ends.
         """
         if rhythm:
             self.rhythm = Rhythm(form, self.tasks["fault"], taper, dropout)

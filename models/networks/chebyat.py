@@ -15,7 +15,7 @@ from models.networks.paths import PathNetwork
 from models.networks.recipe import CHEBYAT_RECIPES, with_additions
 
 HEADS = 4
-TERMS = 3  # the paper's K = 2 counts hops
+TERMS = 3  # Chebyshev terms T0, T1 and T2; the paper's K = 2 is the highest order
 
 
 class ChebyAT(PathNetwork):
@@ -46,7 +46,8 @@ class ChebyAT(PathNetwork):
         self.add_heads(form, rhythm, taper, line_dropout, direct)
         classes = len(labels.classes)
         self.reconstruction_weight = reconstruction_weight
-        # Out-degree would drop the last edge of a directed path.
+        # The degree is the mean of in-degree and out-degree. A path's last node has an out-degree
+        # of 0, so normalising by that alone would remove the edge into it.
         self.cheb_in = fg.nn.ChebConv(
             self.inputs, width, TERMS, symmetrize=symmetrize, degree="mean"
         )

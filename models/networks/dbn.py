@@ -17,7 +17,7 @@ from models.networks.recipe import MTAGCN_RECIPES
 
 MAX_BANDS = 512  # as many as a window of 1024 samples has; a longer one is averaged down to it
 WIDTHS = (256, 128, 64)
-PRETRAINING = 0.25  # the share of all steps that pretrains the layers, in order and equally long
+PRETRAINING = 0.25  # the share of all steps spent pretraining the layers, one after the other
 
 
 class RBM(nn.Module):

@@ -24,7 +24,11 @@ def _frozen(*shape: int) -> nn.Parameter:
 
 
 class DirectPath(nn.Module):
-    """Log-probabilities [windows, classes], averaged over the windows of each path."""
+    """Log-probabilities [windows, classes], averaged over each run of consecutive windows.
+
+    `experts` [noise levels, classes, features + 1] holds the regressions, and `gate` [noise levels,
+    features + 1] the one that weights them.
+    """
 
     def __init__(self, form: Preprocessing, classes: int, front_ends: Sequence[str]) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""The ChebyAT paper's baselines: one stack over a path of spectra, with five kinds of layer."""
+"""The networks that ChebyAT's paper compares it with. They differ only in their graph layer."""
 
 from torch import Tensor, nn
 

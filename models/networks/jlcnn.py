@@ -1,4 +1,4 @@
-"""JLCNN, a baseline of the MTAGCN paper: one small CNN, and two dense layers for each task."""
+"""JLCNN, which MTAGCN's paper compares with: one small CNN, and two dense layers per task."""
 
 import math
 from itertools import pairwise

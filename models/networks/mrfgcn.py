@@ -1,4 +1,4 @@
-"""MRFGCN, a baseline of the MTAGCN paper: graph convolutions with three receptive fields."""
+"""MRFGCN, which MTAGCN's paper compares with: graph convolutions of three receptive fields."""
 
 from itertools import pairwise
 

@@ -1,4 +1,4 @@
-"""MTCNN, a baseline of the MTAGCN paper: five shared convolutions, and two for each task."""
+"""MTCNN, which MTAGCN's paper compares with: five shared convolutions, and two per task."""
 
 from itertools import pairwise
 

@@ -17,7 +17,7 @@ class Recipe:
     weight_decay: float = 0.0
     anneal: bool = False  # warm up, then fall to zero along a cosine
     epochs: int | None = None  # None: as many as `budget` allows
-    budget: int = 0  # windows in a whole training, however large the data
+    budget: int = 0  # the number of windows to train on in all epochs together
     window: int | None = None  # samples; None: a third of a second or so, to fit the data
     windows_per_class: int | None = None  # the size of a fixed training set; None: all the data
     overlap: float = 0.0  # between consecutive training windows, unless --stride is given
@@ -26,6 +26,7 @@ class Recipe:
     settings: dict[str, Any] = field(default_factory=dict)  # for the network's constructor
 
 
+# The settings that add a rhythm head and a direct path; see `Network.add_heads`.
 _HEADS = {
     "rhythm": True,
     "taper": True,

@@ -1,4 +1,4 @@
-"""The training report, `RUN/report.html`, of a baseline."""
+"""The training report, `RUN/report.html`, of a healthy machine's baseline."""
 
 from functools import partial
 from typing import Any

@@ -213,7 +213,7 @@ def caveats(record: dict[str, Any]) -> list[str]:
         lines.append(f"This network sees up to {record['context']} consecutive windows at a time.")
     if (group := record.get("group", 1)) > 1:
         lines.append(
-            f"A window's verdict depends on the {group - 1} others that are scored with it."
+            f"A window's prediction depends on the {group - 1} others that are scored with it."
         )
     if record["synthetic"]:
         lines.append(SYNTHETIC)

@@ -1,4 +1,4 @@
-"""Training on one class: learn its normal range, so that anything outside it is called unknown."""
+"""Learn a healthy machine's baseline: its normal range, outside which a file is called unknown."""
 
 from pathlib import Path
 from typing import Any

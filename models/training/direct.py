@@ -13,8 +13,8 @@ from models.training.classifiers import Examples, discriminant, nearest_median, 
 from models.training.examples import ExampleSource
 from models.training.prepare import Prepared
 
-# For each of NOISE_LEVELS: the number of training windows, as a multiple of the base number, and
-# the strength of the L2 penalty.
+# For each of NOISE_LEVELS: the number of training windows, as a multiple of `ExampleSource.count`,
+# and the strength of the L2 penalty.
 MULTIPLES = (1, 1, 8)
 PENALTIES = (2e-3, 2e-3, 5e-3)
 HEAVY_NOISE = len(NOISE_LEVELS) - 1
@@ -30,13 +30,14 @@ class Method(NamedTuple):
     # The classifier for clean windows. None means a regression, as for noisy windows.
     clean: Callable[[Examples, np.ndarray], np.ndarray] | None = None
     # The log of the factor by which the gate favours the classifier for clean windows. Classes that
-    # differ only in how far a tone stands above the noise would otherwise pass for noise levels.
+    # differ only in how far a tone stands above the noise would otherwise be taken for noisy.
     clean_bias: float = 0.0
 
 
 # ROBUST copes best with a change of speed or load. The others are for classes that differ only
-# slightly. In heavy noise only the heights of the spectrum's peaks remain, and an equaliser would
-# scramble them, so no method uses one there.
+# slightly; WITH_LEVEL also reads the signal's level and its low frequencies. In heavy noise only
+# the heights of the spectrum's peaks remain, and an equaliser would scramble them, so no method
+# uses one there.
 ROBUST = Method((2.0, 2.0, 0.0), False, ("always",))
 NEAREST = Method((0.0, 0.0, 0.0), True, ("always",), nearest_median, clean_bias=8.0)
 DISCRIMINANT = NEAREST._replace(clean=discriminant)
@@ -86,6 +87,7 @@ def fit_direct(
         experts = (experts + earlier) / 2
     path.experts.copy_(torch.from_numpy(experts))
     if augmentation:
+        # The gate learns to tell the noise level of a window, from equally many of each.
         rows = [
             draw(method.equaliser_db[level], level).features[: source.count] for level in levels
         ]
@@ -100,8 +102,9 @@ def _choose_method(errors: Callable[[Method], int], windows: int) -> Method:
     """Choose by `errors`, which counts a method's errors among the validation `windows`."""
     if not errors(ROBUST):
         return ROBUST
-    # A lead of one window among many may be chance, so it is no reason to give up ROBUST. And if
-    # ROBUST does poorly, such a lead is no reason to keep it.
+    # A difference of one error among many windows may be chance. So the better of the other two
+    # must make two errors fewer than ROBUST, or one fewer if there are at most 50 windows. But if
+    # ROBUST does poorly, the other is chosen even with one error more.
     rival = min(NEAREST, DISCRIMINANT, key=errors)
     lead_needed = -1 if errors(ROBUST) > POOR_ERROR_RATE * windows else min(2, windows / 50)
     method = rival if errors(ROBUST) - errors(rival) >= lead_needed else ROBUST

@@ -14,9 +14,9 @@ from models.networks.direct import DirectPath
 from models.training.classifiers import Examples
 from models.training.prepare import Prepared
 
-# Bounds on the base number of training windows, which otherwise grows with the data.
+# The base number of training windows is four times the number in the data, within these bounds.
 FEWEST_PER_CLASS, MOST = 40, 2048
-MAX_MULTIPLE = 8  # of MOST, in one draw
+MAX_MULTIPLE = 8  # one draw has at most this many times the upper bound
 BATCH_SAMPLES = 2**18
 
 

@@ -27,6 +27,7 @@ MAP_WINDOWS = 600
 def finish(
     run: Path, options: Options, data: Prepared, record: dict[str, Any], device: str, brief: bool
 ) -> dict[str, Any]:
+    """Complete `record`, the content of `metrics.json`, and write it and the report into `run`."""
     model = load_classifier(run, device)  # reloaded, so that the figures are the saved file's
     context = model.network.context
     sample = sample_of_test(data, context, SWEEP_WINDOWS)

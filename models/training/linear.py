@@ -14,13 +14,13 @@ from models.training.examples import ExampleSource
 from models.training.options import Options
 from models.training.prepare import Prepared
 
-# The best linear model that was found for a part that training has not seen.
+# Of the linear models that were tried, this one does best on a physical part that it has not seen.
 UNSEEN_PART_FRONT_ENDS = ("spectrum", "envelope")
 UNSEEN_PART_PENALTY = 0.03
 
 
 def fit_linear(options: Options, data: Prepared, trained: DirectPath | None = None) -> Model:
-    """The baseline for the network that `options` name, with the same augmentation and context.
+    """The linear baseline for the network in `options`, with the same augmentation and context.
 
     `trained` is that network's own direct path, if it has one. Where fitting the baseline would
     only repeat the same computation, its weights are copied.

@@ -110,7 +110,7 @@ def prepare(options: Options, recipe: Recipe, data: Data | None = None) -> Prepa
     preprocessing = plan_preprocessing(recordings, window, options.resample, options.sample_rate)
     for recording in recordings:
         recording.replace_signal(preprocessing.apply(recording))
-    cutting: dict[str, Any] = {
+    splitting: dict[str, Any] = {
         "window": window,
         "context": network_class(options.model).context,
         "seed": options.seed,
@@ -119,10 +119,10 @@ def prepare(options: Options, recipe: Recipe, data: Data | None = None) -> Prepa
     kind = options.split or recipe.split
     if kind or options.fold or not options.hold_out_by_default:
         split = split_recordings(
-            recordings, kind, test_on=options.test_on, fold=options.fold, **cutting
+            recordings, kind, test_on=options.test_on, fold=options.fold, **splitting
         )
     else:
-        split = default_split(recordings, layout == "manifest", **cutting)
+        split = default_split(recordings, layout == "manifest", **splitting)
     sources = [segment.recording.source for segment in split.train]
     tasks = {
         "fault": True,

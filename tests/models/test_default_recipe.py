@@ -1,4 +1,4 @@
-"""What the default recipes add to the papers' networks, and how they fit themselves to the data."""
+"""The default recipes: the choice of window, the rhythm head, and how outputs are combined."""
 
 import numpy as np
 import pytest
@@ -22,13 +22,14 @@ from models.frontends.spectrogram import Spectrogram
 from models.networks.rhythm import Rhythm
 from tests.models.samples import inputs, recording
 
-FAULTS = np.array([0, 1, 1, 2, 2])  # of five classes
+FAULTS = np.array([0, 1, 1, 2, 2])  # the fault of each of five classes
 FORM = Preprocessing(4096, 12_000)
 
 
 def at(rate, samples, fault="a", rpm=None):
-    found = recording(fault, samples, 0)
-    found.sample_rate, found.rpm = rate, rpm
+    """A recording at this sample rate."""
+    found = recording(fault, samples, rate=rate)
+    found.rpm = rpm
     return found
 
 
@@ -70,10 +71,8 @@ def test_short_recordings_limit_the_window_and_are_named():
 def test_the_window_fits_files_of_less_than_1024_samples(size, files, window):
     found = [recording(f, size, seed, rate=200) for f in "ab" for seed in range(files)]
     assert choose_window(found, 200)[0] == window
-    assert (
-        len({s.recording.source.fault for s in split_recordings(found, None, window=window).test})
-        == 2
-    )
+    split = split_recordings(found, None, window=window)
+    assert {segment.recording.source.fault for segment in split.test} == {"a", "b"}
 
 
 @pytest.mark.parametrize(("size", "remedy"), [(200, "--window of 200 or"), (90, "less than 128")])
@@ -83,7 +82,7 @@ def test_a_window_that_does_not_fit_names_the_file_and_the_flag(size, remedy):
 
 
 @pytest.mark.parametrize("sizes", [[24_000], [24_000, 4100], [24_000] * 3])
-def test_the_window_leaves_every_class_one_for_each_fold(sizes):
+def test_the_window_is_short_enough_for_every_class_to_be_in_every_fold(sizes):
     found = [recording(f, size, seed) for f in "ab" for seed, size in enumerate(sizes)]
     window = choose_window(found, 12_000, folds=10)[0]
     assert window >= (4096 if len(sizes) == 3 else 1024)
@@ -105,9 +104,9 @@ def envelope_lines(windows, taper=True):
 
 def test_the_taper_keeps_a_windows_edges_from_counting_as_impacts():
     torch.manual_seed(0)
-    tones = torch.sin(0.05 * torch.arange(4096) + 6 * torch.rand(16, 1)) + 0.01 * torch.randn(
-        16, 4096
-    )
+    phases = 6 * torch.rand(16, 1)
+    tones = torch.sin(0.05 * torch.arange(4096) + phases) + 0.01 * torch.randn(16, 4096)
+    # An impact once per window would raise the even bins above the odd ones.
     ripple = [
         (lines := envelope_lines(tones, taper))[:, 10:100:2].mean() / lines[:, 11:100:2].mean()
         for taper in (False, True)
@@ -116,6 +115,7 @@ def test_the_taper_keeps_a_windows_edges_from_counting_as_impacts():
 
 
 def impacts(period, angle, seed=0):
+    """One window: an impact every `period` samples, ringing at `angle` radians per sample."""
     rng = np.random.default_rng(seed)
     force = 0.02 * rng.standard_normal(4096) + (np.arange(4096) % period == 0)
     return torch.tensor(lfilter([1], [1, -1.8 * np.cos(angle), 0.81], force)).float()[None]
@@ -130,7 +130,7 @@ def test_the_envelope_shows_the_impacts_at_any_resonance(angle):
     )
 
 
-def test_a_path_pools_its_own_windows_only():
+def test_the_rhythm_head_averages_only_the_windows_of_one_path():
     head = Rhythm(FORM, 3, taper=True, dropout=0.25).eval()
     windows = torch.cat([impacts(period, 1.0) for period in (50, 70, 90)])
     together = head(inputs(windows, [2, 1]))
@@ -139,7 +139,7 @@ def test_a_path_pools_its_own_windows_only():
     assert not torch.allclose(together[:1], head(inputs(windows[:1])))
 
 
-def test_training_changes_the_pace_of_impacts_and_not_their_pitch(monkeypatch):
+def test_time_stretching_changes_the_rate_of_impacts_and_not_their_resonance(monkeypatch):
     monkeypatch.setattr("models.frontends.spectrogram.FLATTENED", 0.0)
     torch.manual_seed(0)
     front = Spectrogram(FORM, 256)
@@ -147,7 +147,7 @@ def test_training_changes_the_pace_of_impacts_and_not_their_pitch(monkeypatch):
     frames = front(inputs(windows / windows.std())).exp()
     assert frames.mean(1).argmax(1).unique().numel() == 1
     loud = frames.sum(2) > frames.sum(2).mean(1, keepdim=True)
-    beats = (loud & ~loud.roll(1, 1)).sum(1)  # 16 at the recorded pace
+    beats = (loud & ~loud.roll(1, 1)).sum(1)  # 16 without stretching
     assert 7 <= beats.min() < 10 and 26 < beats.max() <= 33
     steady = front.eval()(inputs(windows))
     assert torch.equal(steady[0], steady[1])
@@ -186,7 +186,9 @@ def test_only_a_clear_opinion_overrules_a_confident_network():
         ([3, 0], [0, 0], [0, 1], (0.5, GUESS_RATES[0])),  # only the network knows
     ],
 )
-def test_validation_turns_down_whichever_output_misleads(network, direct, opinion, expected):
+def test_calibration_gives_less_weight_to_the_output_that_is_wrong(
+    network, direct, opinion, expected
+):
     def join(weight, guess_rate):
         scores = join_direct(np.array([network]), np.array([direct]), weight)
         return join_opinions(scores, np.array([opinion]), np.arange(2), guess_rate)

@@ -28,11 +28,15 @@ from tests.models.samples import RATE, command
 RECIPE = MTAGCN.recipes["default"]
 
 
-def fitted(recordings, monkeypatch, **flags):
-    """The default direct path alone, and its split."""
-    monkeypatch.setattr("models.training.examples.MOST", 256)
+def prepared(recordings, **flags):
     read = Data(Catalog("folders", [r.source for r in recordings], []), recordings)
-    data = prepare(Options(**flags), RECIPE, read)
+    return prepare(Options(**flags), RECIPE, read)
+
+
+def fitted(recordings, monkeypatch, **flags):
+    """The linear baseline, which is a direct path with no network, and its split."""
+    monkeypatch.setattr("models.training.examples.MOST", 256)
+    data = prepared(recordings, **flags)
     return fit_linear(Options(), data), data.split
 
 
@@ -41,7 +45,7 @@ def accuracy(model, split, snr_db=None):
 
 
 def rotor(rng, amplitude=1.0, lag=0.0, noise=0.05):
-    """One second of three axes at 200 Hz. The second axis follows the first by `lag`."""
+    """One second of three axes at 200 Hz. The second axis lags the first by `lag` radians."""
     angle = 2 * np.pi * (23 * np.arange(200) / 200 + rng.random())
     axes = amplitude * np.stack([np.sin(angle), np.sin(angle - lag), 0.3 * np.cos(2 * angle)])
     return (axes + noise * rng.standard_normal(axes.shape)).astype(np.float32)
@@ -65,7 +69,9 @@ def test_rotor_faults_are_named_at_a_speed_never_seen(monkeypatch, with_rpm):
 
 
 @pytest.mark.parametrize(("louder_noise", "needs_level"), [(0.05, False), (0.15, True)])
-def test_the_level_counts_only_where_nothing_else_does(monkeypatch, louder_noise, needs_level):
+def test_the_level_is_used_only_if_nothing_else_separates_the_classes(
+    monkeypatch, louder_noise, needs_level
+):
     rng, classes = np.random.default_rng(0), {"a": (1, 0.05), "b": (3, louder_noise)}
     recordings = [
         Recording(Source(Path(f"{name}{i}"), name), rotor(rng, size, noise=noise), 200)
@@ -147,14 +153,14 @@ def test_short_files_whose_classes_differ_only_in_phase(tmp_path, capsys):
 
 
 @pytest.mark.parametrize(("own", "says"), [(0.8, "LOSES"), (0.9, "does not show"), (1.0, "beats")])
-def test_a_report_says_how_the_network_did_against_the_baseline(own, says):
+def test_a_report_says_how_the_network_did_against_the_linear_baseline(own, says):
     network, linear = ({"test": {"joint": {"accuracy": value}}} for value in (own, 0.9))
     (sentence,) = comparison(network | {"linear": linear})
     assert "90.0%" in sentence and says in sentence
     assert comparison(network) == []
 
 
-def test_the_baseline_names_the_fault_of_a_part_that_resonates_elsewhere(monkeypatch):
+def test_the_linear_baseline_names_the_fault_of_a_part_with_another_resonance(monkeypatch):
     rng = np.random.default_rng(0)
 
     def part(fault, name, resonance):
@@ -174,15 +180,14 @@ def test_the_baseline_names_the_fault_of_a_part_that_resonates_elsewhere(monkeyp
     assert accuracy(model, split) > 0.9
 
 
-def test_the_baseline_copied_from_a_network_equals_one_that_is_fitted(monkeypatch):
+def test_the_linear_baseline_is_the_same_whether_copied_from_a_network_or_fitted(monkeypatch):
     rng = np.random.default_rng(0)
     recordings = [
         Recording(Source(Path(f"{name}{i}"), name), rotor(rng, lag=lag), 200)
         for name, lag in {"a": 0.5, "b": 1.5}.items()
         for i in range(10)
     ]
-    read = Data(Catalog("folders", [r.source for r in recordings], []), recordings)
-    data = prepare(Options(), RECIPE, read)
+    data = prepared(recordings)
     trained = _first_model(Options(), data, RECIPE, None, Team(torch.device("cpu")))[0]
     copied, fresh = (fit_linear(Options(), data, path) for path in (trained.network.direct, None))
     torch.testing.assert_close(copied.network.state_dict(), fresh.network.state_dict())

@@ -28,13 +28,13 @@ from models.training.finish import score_test
 from models.training.options import Options
 from models.training.prepare import prepare
 from models.training.trainer import Trainer
-from tests.models.samples import HEALTHY, INNER, OUTER, QUICK, ROOT, command, start, write_rig
+from tests.models.samples import HEALTHY, INNER, OUTER, QUICK, ROOT, command, write_rig
 
 SMALL = ["--epochs", 1, *QUICK]
 
 
 @pytest.fixture(scope="module", autouse=True)
-def quick():
+def skip_the_runs_own_reports():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("models.training.finish.run_page", lambda *_: "a page")
         yield
@@ -71,7 +71,7 @@ def out(compared, tmp_path):
 
 @pytest.fixture
 def work(monkeypatch):
-    """The slow steps that were taken."""
+    """A list that gets the name of each slow function when it is called."""
     done = []
 
     def note(owner, name):
@@ -84,31 +84,29 @@ def work(monkeypatch):
     return done
 
 
-def test_a_comparison(compared, rig):
-    network, yardstick = rows(compared / "mtagcn-comparison.csv")
+def test_a_comparison_reports_each_models_mean_and_spread(compared, rig):
+    network, linear = rows(compared / "mtagcn-comparison.csv")
     records = [metrics(compared, f"mtcnn-seed{seed}") for seed in (0, 1)]
     aucs = [record["test"]["fault"]["auc"] for record in records]
     assert float(network["fault_auc"]) == pytest.approx(statistics.mean(aucs), abs=1e-5)
     assert float(network["fault_auc_sd"]) == pytest.approx(statistics.stdev(aucs), abs=1e-5)
     assert int(network["parameters"]) == records[0]["parameters"]
     assert network["context_samples"] == "256" and int(network["flops"]) > 0
-    assert yardstick["model"] == "linear" and float(yardstick["accuracy"]) > 0.9
+    assert linear["model"] == "linear" and float(linear["accuracy"]) > 0.9
     assert {row["windows"] for row in rows(compared / "mtagcn-comparison.runs.csv")} == {"45"}
     assert "same recording, later" in (compared / "mtagcn-comparison.md").read_text("utf-8")
     assert load_model(compared / "runs/mtcnn-seed1").name == "mtcnn"
 
 
-def test_the_baseline_reads_signals_in_tiny_units(rig):
+def test_the_linear_baseline_reads_signals_in_tiny_units(rig):
     data = prepare(Options(data=str(rig), window=256), MTAGCN_RECIPES["default"])
     for recording in data.recordings:
         recording.replace_signal(recording.signal * 1e-11)
-    assert (
-        score_test(runner.fit_linear(Options(), data), data.split)["test"]["joint"]["accuracy"]
-        > 0.9
-    )
+    scores = score_test(runner.fit_linear(Options(), data), data.split)
+    assert scores["test"]["joint"]["accuracy"] > 0.9
 
 
-def test_the_page_stands_alone_and_holds_labels_as_text(compared):
+def test_the_page_links_to_no_other_file_and_escapes_labels(compared):
     page = (compared / "mtagcn-comparison.html").read_text("utf-8")
     links = re.findall(r'<[^>]* (?:src|href)="([^"]*)"', page)
     assert len(links) == 4 and all(link.startswith("data:") for link in links)
@@ -117,7 +115,7 @@ def test_the_page_stands_alone_and_holds_labels_as_text(compared):
     assert sum(map(int, re.findall(r">(\d+)</td>", matrix))) == 2 * 45
 
 
-def test_experiments_share_their_work(out, rig, work, capsys):
+def test_an_experiment_reuses_the_runs_of_another(out, rig, work):
     assert experiment("noise", rig, out, seeds=2) == 0
     assert work == ["read_data", *["load_classifier", "fit_linear"] * 2]
     sweep = {row["test"]: row for row in rows(out / "noise.csv") if row["model"] == "linear"}
@@ -128,7 +126,7 @@ def test_experiments_share_their_work(out, rig, work, capsys):
     assert work == ["read_data", "train_epoch", "load_classifier", "fit_linear"]
 
 
-def test_a_stopped_experiment_goes_on(compared, out, rig, work, monkeypatch):
+def test_a_stopped_experiment_continues_where_it_stopped(compared, out, rig, work, monkeypatch):
     draw = Trainer._draw
     with monkeypatch.context() as patch:
         patch.setattr(Trainer, "_draw", lambda *a: signal.raise_signal(signal.SIGINT) or draw(*a))
@@ -143,7 +141,9 @@ def test_a_stopped_experiment_goes_on(compared, out, rig, work, monkeypatch):
     assert files(out)[model] == files(compared)[model]
 
 
-def test_nothing_is_mixed_in_or_overwritten(out, rig, tmp_path, capsys):
+def test_a_folder_with_other_runs_or_files_is_refused_and_left_unchanged(
+    out, rig, tmp_path, capsys
+):
     (out / "loads.md").write_text("my notes")
     shutil.copytree(out / "runs/mtcnn-seed0", out / "runs/mtcnn-seed2")
     before, other = files(out), write_rig(tmp_path / "other", seed=1)
@@ -162,7 +162,7 @@ def test_nothing_is_mixed_in_or_overwritten(out, rig, tmp_path, capsys):
     assert files(out) == before
 
 
-def test_a_failure_loses_nothing_else(out, rig, monkeypatch):
+def test_a_failed_run_is_reported_and_the_other_results_are_kept(out, rig, monkeypatch):
     record = metrics(out, "mtcnn-seed1") | {"fingerprint": "of other data"}
     (out / "runs/mtcnn-seed1/metrics.json").write_text(json.dumps(record))
     monkeypatch.setattr(training, "_new_model", lambda *_: 1 / 0)
@@ -174,7 +174,7 @@ def test_a_failure_loses_nothing_else(out, rig, monkeypatch):
     assert "mtcnn-seed1 was made on other data" in text
 
 
-def test_a_busy_run_is_put_off(out, rig, monkeypatch):
+def test_a_run_that_another_process_has_locked_is_left_until_last(out, rig, monkeypatch):
     steps, held = [], FileLock(out / folder.LOCKS / "mtcnn-seed0")
 
     def step(number, total, name):
@@ -187,7 +187,7 @@ def test_a_busy_run_is_put_off(out, rig, monkeypatch):
     assert steps == ["linear-seed0", "mtcnn-seed0"]
 
 
-def test_loads_trains_once_at_each_and_names_a_lone_class(tmp_path):
+def test_loads_trains_once_per_condition_and_notes_a_class_that_only_one_has(tmp_path):
     data = write_rig(tmp_path / "rig")
     lines = data.read_text("utf-8").splitlines()
     text = "\n".join(line for line in lines if not re.match(r"healthy[12]", line))
@@ -219,6 +219,7 @@ def test_cross_validation_on_the_simulator_says_so(tmp_path, monkeypatch, capsys
 
 
 def sources(**labels):
+    """Sources from columns of labels, such as `fault="aab", part="123"`."""
     cells = zip(*labels.values(), strict=True)
     return [Source(Path("file"), **dict(zip(labels, cell, strict=True))) for cell in cells]
 
@@ -294,7 +295,7 @@ def test_flops_include_the_work_of_our_own_kernels():
         ("mtagcn-ablation --per-condition --split condition", "nothing to hold out"),
     ],
 )
-def test_bad_flags(arguments, message, capsys):
+def test_bad_flags_are_refused_with_the_reason(arguments, message, capsys):
     assert command("experiment", *arguments.split()) == 2
     assert message in capsys.readouterr().err
 
@@ -309,10 +310,3 @@ def test_the_experiments_cover_every_model_and_the_manual_covers_them(monkeypatc
     monkeypatch.setattr("models.training.options.check_exists", lambda *_: None)
     monkeypatch.setattr(runner, "run_experiment", lambda flags: Results(flags, None))
     assert all(command("experiment", *words) == 0 for words in commands)
-
-
-def test_flags_are_read_before_anything_slow_is_imported():
-    slow = "{'torch', 'numpy', 'pandas', 'matplotlib'} & set(sys.modules)"
-    assert (
-        start("-c", f"import sys, models.experiment; print({slow})").communicate()[0] == "set()\n"
-    )

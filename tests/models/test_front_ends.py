@@ -18,19 +18,23 @@ FORM = Preprocessing(4096, RATE)
 
 
 def tones(hertz, amplitudes, phase=0.0):
+    """One window of harmonics of `hertz`. `amplitudes` maps each order to its amplitude."""
     time = torch.arange(FORM.window) / RATE
     waves = (a * torch.sin(2 * math.pi * k * hertz * time + phase) for k, a in amplitudes.items())
     return sum(waves).unsqueeze(0)
 
 
 def shares(windows, **known):
+    """Each order's share of the power, according to the `Orders` front end."""
     found = Orders(FORM)(inputs(windows, rate=RATE, **known))[0].exp()
     return dict(zip(ORDERS, found.tolist(), strict=True))
 
 
 @pytest.mark.parametrize(("window", "channels"), [(128, 1), (193, 3), (4096, 2), (128, 64)])
 @pytest.mark.parametrize("name", FRONT_ENDS)
-def test_offset_and_batch_never_matter_and_gain_only_for_the_level(name, window, channels):
+def test_features_ignore_offset_and_batch_and_only_the_level_depends_on_gain(
+    name, window, channels
+):
     torch.manual_seed(0)
     front = front_end_class(name)(Preprocessing(window, RATE, 4800, channels=channels))
     windows = torch.randn(3, channels, window, dtype=torch.double)
@@ -68,8 +72,8 @@ def test_relations_give_the_level_and_phase_between_channels(phase):
     found = Relations(Preprocessing(4096, RATE, channels=2))(inputs(pair))[0]
     levels, real, imaginary = found.split([2, BANDS, BANDS])
     assert (levels[0] - levels[1]).item() == pytest.approx(math.log(9), abs=0.05)
-    turn = [real.sum().item(), imaginary.sum().item()]
-    assert turn == pytest.approx([math.cos(phase), math.sin(phase)], abs=0.02)
+    phasor = [real.sum().item(), imaginary.sum().item()]
+    assert phasor == pytest.approx([math.cos(phase), math.sin(phase)], abs=0.02)
 
 
 def test_a_batch_carries_its_channels_rate_and_speeds():
@@ -77,11 +81,8 @@ def test_a_batch_carries_its_channels_rate_and_speeds():
     (batch,) = in_order(signals, 128, 10, 100)
     found = as_inputs(batch, RATE, [1500.0, None], torch.device("cpu"))
     assert found.windows[:, :, 0].tolist() == [[0, 300], [128, 428], [1, 1]]
-    assert (found.lengths.tolist(), found.rate, found.rpm.tolist()) == (
-        [2, 1],
-        RATE,
-        [1500, 1500, 0],
-    )
+    assert found.lengths.tolist() == [2, 1]
+    assert (found.rate, found.rpm.tolist()) == (RATE, [1500, 1500, 0])
 
 
 def digest(name):

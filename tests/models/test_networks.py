@@ -1,3 +1,5 @@
+"""The networks: their sizes, that they learn, what they depend on, and their building blocks."""
+
 from itertools import pairwise
 from types import SimpleNamespace
 
@@ -63,6 +65,7 @@ def new_trainer(name, epochs):
 
 
 def dense(*widths):
+    """The number of parameters in a stack of dense layers with these widths."""
     return sum((inputs + 1) * outputs for inputs, outputs in pairwise(widths))
 
 
@@ -72,14 +75,16 @@ def convs(inputs, *shapes):
 
 
 def fields(inputs, width):
+    """The parameters of MRFGCN's `ReceptiveFields`: three ChebConvs, and BatchNorm."""
     return ((1 + 2 + 3) * inputs + 3 + 3 * 2) * width
 
 
 def two_layers(layer):
+    """The parameters of a `TwoLayers` network whose graph layer has `layer` of them."""
     return 2 * (layer + 2 * 1024) + dense(1024, 512, 10)
 
 
-# With four faults, four severities and ten pairs.
+# Each network's number of parameters, with four faults, four severities and ten classes.
 SIZES = {
     "mtagcn": 70_200,
     "m1": 52_586,
@@ -147,7 +152,7 @@ def test_every_parameter_learns_even_without_severities(name, settings):
 
 @pytest.mark.parametrize("window", [128, 2049])
 @pytest.mark.parametrize("name", NETWORKS)
-def test_one_task_any_window_and_a_file_of_one_window(name, window):
+def test_every_network_works_with_one_task_any_window_and_a_file_of_one_window(name, window):
     model = new_model(name, window, FAULTS)
     windows = torch.randn(2, window)
     losses = model.network(inputs(windows), torch.tensor([[0], [2]])).losses
@@ -158,14 +163,14 @@ def test_one_task_any_window_and_a_file_of_one_window(name, window):
 
 
 @pytest.mark.parametrize("name", ["mtcnn", "jlcnn", "mrfgcn", "dbn"])
-def test_a_long_window_hardly_enlarges_a_baseline_network(name):
+def test_a_long_window_hardly_enlarges_the_networks_that_mtagcn_is_compared_with(name):
     network = new_model(name, 32_767).network
     assert sum(parameter.numel() for parameter in network.parameters()) < 1.2 * SIZES[name]
     assert network(inputs(torch.randn(2, 32_767))).scores.isfinite().all()
 
 
 @pytest.mark.parametrize(("name", "settings"), VARIANTS)
-def test_a_prediction_depends_on_its_batch_only_in_a_group_and_never_on_gain(name, settings):
+def test_scores_ignore_gain_and_depend_on_the_batch_only_if_the_network_says_so(name, settings):
     network = new_model(name, **settings).network.double().eval()
     windows, lengths = torch.randn(6, 151, dtype=torch.double), torch.tensor([1, 3, 2])
     together = network(inputs(windows, lengths)).scores
@@ -215,7 +220,7 @@ def test_symmetrising_changes_chebynet():
 
 
 @pytest.mark.parametrize("gaussian", [True, False])
-def test_an_rbm_follows_cd_1(gaussian):
+def test_an_rbms_gradient_is_that_of_one_step_contrastive_divergence(gaussian):
     rbm, v0 = RBM(5, 3, gaussian), torch.rand(7, 5)
     torch.nn.init.normal_(rbm.visible_bias)
     torch.manual_seed(1)
@@ -234,11 +239,11 @@ def test_the_dbn_pretrains_layer_by_layer_and_then_fine_tunes():
     trainer, moved = new_trainer("dbn", epochs=1), []
     trainer.steps = 12
 
-    def note():
+    def record_which_layers_learn():
         moved.append([bool(r.up.weight.grad.any()) for r in trainer.model.network.models[0].rbms])
         return True
 
-    assert trainer.train_epoch(1, note)["pretraining"] > 0
+    assert trainer.train_epoch(1, record_which_layers_learn)["pretraining"] > 0
     assert moved == np.eye(3, dtype=bool).tolist() + [[True] * 3] * 9
 
 
@@ -260,7 +265,7 @@ def test_a_strided_block_matches_torchs_convolution(kernel, stride):
     assert block.steps(51) == expected.shape[1]
 
 
-def test_channels_last_blocks_match_torchs():
+def test_the_channels_last_convolution_matches_torchs():
     x, conv = torch.randn(3, 50, 4), Conv(4, 6, 5)
     expected = torch.conv1d(x.mT, conv.weight, conv.bias, padding=2)
     torch.testing.assert_close(conv(x), expected.mT)

@@ -21,7 +21,7 @@ from tests.models.samples import HEALTHY, QUICK, RATE, command, start, vibration
 
 
 class Killed(BaseException):
-    pass
+    """Stands for the process being killed: no handler in the code under test catches it."""
 
 
 def metrics(run):
@@ -43,7 +43,7 @@ def assert_same_result(a, b):
 
 
 def fail_on_write(monkeypatch, name, occurrence, error):
-    """Raise `error` when the file `name` is about to be replaced for the given time."""
+    """Raise `error` when the file `name` is about to be replaced for the `occurrence`-th time."""
     rename, seen = Path.replace, []
 
     def failing(self, target):
@@ -55,7 +55,7 @@ def fail_on_write(monkeypatch, name, occurrence, error):
     monkeypatch.setattr(Path, "replace", failing)
 
 
-def test_a_run(run):
+def test_a_finished_run_has_its_files_and_metrics(run):
     record = metrics(run)
     assert set(files(run)) == {"options.json", "model.safetensors", "metrics.json", "report.html"}
     assert list(record["test"]) == ["fault", "severity", "joint"]
@@ -75,9 +75,8 @@ def test_with_no_data_every_output_says_synthetic(tmp_path, monkeypatch, capsys)
     assert command("train", "--epochs", 1, "--window", 128, "--stride", 1024) == 0
     run = tmp_path / "runs/mtagcn-2"
     assert "The data is synthetic" in capsys.readouterr().out
-    assert metrics(run)["synthetic"] and "synthetic data" in (run / "report.html").read_text(
-        "utf-8"
-    )
+    assert metrics(run)["synthetic"]
+    assert "synthetic data" in (run / "report.html").read_text("utf-8")
     wavfile.write("a.wav", RATE, vibration("outer"))
     for arguments in (["evaluate", run], ["predict", run, "a.wav"]):
         assert command(*arguments, "--json") == 0
@@ -98,6 +97,7 @@ def test_chebyats_paper_recipe_resumes_too(rig, tmp_path, monkeypatch):
     assert_same_result(tmp_path / "resumed", tmp_path / "unbroken")
     record = metrics(tmp_path / "resumed")
     assert record["split"]["kind"] == "random" and "condition" in record["test"]
+    assert record["linear"]["test"]["joint"]["windows"] == record["test"]["joint"]["windows"]
     assert list(record["history"][0]["loss"]) == ["classification", "reconstruction"]
 
 
@@ -105,7 +105,9 @@ def test_chebyats_paper_recipe_resumes_too(rig, tmp_path, monkeypatch):
     ("name", "occurrence"),
     [("options.json", 1), ("resume.safetensors", 2), ("metrics.json", 1)],
 )
-def test_resuming_after_a_kill_changes_nothing(run, flags, tmp_path, monkeypatch, name, occurrence):
+def test_a_run_resumed_after_a_kill_equals_an_unbroken_one(
+    run, flags, tmp_path, monkeypatch, name, occurrence
+):
     fail_on_write(monkeypatch, name, occurrence, Killed())
     with pytest.raises(Killed):
         command("train", *flags, "--out", tmp_path)
@@ -114,7 +116,7 @@ def test_resuming_after_a_kill_changes_nothing(run, flags, tmp_path, monkeypatch
     assert_same_result(tmp_path, run)
 
 
-def test_a_run_resumes_with_the_network_and_epochs_that_it_began(run, rig, tmp_path, monkeypatch):
+def test_a_run_resumes_with_the_network_and_epochs_it_began_with(run, rig, tmp_path, monkeypatch):
     recipe = MTAGCN.recipes["default"]
     monkeypatch.setitem(MTAGCN.recipes, "default", replace(recipe, budget=0))  # three epochs
     fail_on_write(monkeypatch, "resume.safetensors", 2, Killed())
@@ -211,7 +213,7 @@ def test_a_recording_that_fits_no_class_is_named(tmp_path, capsys):
     assert "inner2.wav: --predict-condition needs a severity" in capsys.readouterr().err
 
 
-def test_a_run_has_one_writer(flags, tmp_path, capsys):
+def test_a_second_training_cannot_write_to_the_same_run(flags, tmp_path, capsys):
     with FileLock(tmp_path / ".lock"):
         assert command("train", *flags, "--out", tmp_path, "--resume") == 1
     assert "another training" in capsys.readouterr().err
@@ -239,21 +241,20 @@ def test_a_missing_recording_is_one_line_before_anything_is_written(tmp_path, ca
         ("--channel x", "--channel has no effect without --data"),
     ],
 )
-def test_bad_flags(arguments, message, capsys):
+def test_bad_flags_are_refused_with_the_reason(arguments, message, capsys):
     assert command("train", *arguments.split()) == 2
     assert message in capsys.readouterr().err
 
 
-def test_an_absent_device(flags, capsys):
+def test_a_device_that_does_not_exist_is_refused(flags, capsys):
     assert command("train", *flags, "--device", "cuda:99") == 1
     assert "--device cuda:99 is not available" in capsys.readouterr().err
 
 
 def test_flags_are_read_before_anything_slow_is_imported():
     slow = "{'torch', 'numpy', 'pandas', 'matplotlib'} & set(sys.modules)"
-    process = start(
-        "-c", f"import sys, models.train, models.evaluate, models.predict; print({slow})"
-    )
+    commands = "models.train, models.evaluate, models.predict, models.experiment"
+    process = start("-c", f"import sys, {commands}; print({slow})")
     assert process.communicate()[0] == "set()\n"
 
 
@@ -268,3 +269,4 @@ def test_two_processes_train_and_resume_together(flags, tmp_path):
     assert_same_result(tmp_path / "resumed", tmp_path / "unbroken")
     record = metrics(tmp_path / "unbroken")
     assert record["processes"] == 2 and record["test"]["joint"]["accuracy"] > 0.9
+    assert record["linear"]["test"]["joint"]["accuracy"] > 0.9

@@ -1,4 +1,8 @@
-"""Under torchrun: train once unbroken, and once with a Ctrl-C on the second rank alone."""
+"""The script that `test_train.py` starts under torchrun, with a folder and the flags of `train`.
+
+It trains one run without interruption. It then trains another, sends Ctrl-C to the second process
+only, and resumes. After every epoch, both processes must have the same weights.
+"""
 
 import signal
 import sys
