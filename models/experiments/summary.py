@@ -22,7 +22,7 @@ from models.reports.wording import SYNTHETIC, Table, percent, split_meaning
 _TEST_HEADER = {"folds": "Fold", "loads": "Trained → tested", "parts": "Part", "noise": "Noise"}
 _METHOD = """\
 Accuracy is per window, with every task right. ± is the sample standard deviation over {spread}.
-Context is the number of samples that one prediction sees. More of it makes the task easier.
+Context is the most samples that one prediction sees. More of it makes the task easier.
 The linear baseline is logistic regression on spectral features, with the windows, context, split \
 and augmentation of {first}.
 FLOPs are per window of a forward pass, with a multiply-add as two: convolutions, matrix products, \

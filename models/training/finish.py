@@ -52,8 +52,9 @@ def finish(
         "linear": score_test(linear, data.split) | {"noise": sweep(linear)},
         "fingerprint": data.fingerprint,
     }
-    if not brief:
-        record["test"] = score_segments(model, data.split.test)[0]  # adds the verdicts on files
+    # Add the verdicts on files. A random split tests scattered windows, which make up no file.
+    if not brief and data.split.kind != "random":
+        record["test"] = score_segments(model, data.split.test)[0]
     page = run_page(record, None if brief else map_of_test(model, data, context))
     write_atomically(run / REPORT, page.encode())
     write_json(run / METRICS, record)

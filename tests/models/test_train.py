@@ -97,6 +97,7 @@ def test_chebyats_paper_recipe_resumes_too(rig, tmp_path, monkeypatch):
     assert_same_result(tmp_path / "resumed", tmp_path / "unbroken")
     record = metrics(tmp_path / "resumed")
     assert record["split"]["kind"] == "random" and "condition" in record["test"]
+    assert "verdicts" not in record["test"]["fault"]  # random windows are not files
     assert record["linear"]["test"]["joint"]["windows"] == record["test"]["joint"]["windows"]
     assert list(record["history"][0]["loss"]) == ["classification", "reconstruction"]
 
