@@ -117,7 +117,9 @@ def _build(header: dict[str, Any], tensors: dict[str, Tensor]) -> Model | Baseli
     # Format 1 has no checksum, so damage can be detected only by values that are out of range.
     if not (0 < model.temperature < math.inf and 0 <= model.guess_rate <= 1):
         raise ValueError("its calibration is out of range")
-    if any((weights.abs() > MAX_WEIGHT).any() for weights in model.network.parameters()):
+    # A direct path, which format 1 lacks, is left out: its fitted weights can be of any size.
+    trained = (weights for weights in model.network.parameters() if weights.requires_grad)
+    if any((weights.abs() > MAX_WEIGHT).any() for weights in trained):
         raise ValueError("its weights are out of range")
     return model
 

@@ -13,6 +13,7 @@ from models.data.recording import Recording
 from models.data.simulator import simulate
 from models.data.source import Source
 from models.diagnosis import load_model
+from models.diagnosis.checkpoint import MAX_WEIGHT, save_model
 from models.networks.mtagcn import MTAGCN
 from models.reports.wording import comparison
 from models.training.direct import DISCRIMINANT, NEAREST, ROBUST, WITH_LEVEL, _choose_method
@@ -26,6 +27,7 @@ from models.training.team import Team
 from tests.models.samples import RATE, command
 
 RECIPE = MTAGCN.recipes["default"]
+CPU = torch.device("cpu")
 
 
 def prepared(recordings, **flags):
@@ -82,6 +84,21 @@ def test_the_level_is_used_only_if_nothing_else_separates_the_classes(
     assert accuracy(model, split) == 1
     plain, amplified = (model.score([gain * split.test[0].signal]).scores for gain in (1, 5))
     assert np.allclose(plain, amplified, atol=0.01) != needs_level
+
+
+def test_a_run_with_very_large_direct_weights_is_not_taken_for_damaged(tmp_path):
+    """Steady signals in raw converter counts, differing only in level, give weights in millions."""
+    rng = np.random.default_rng(0)
+    recordings = [
+        Recording(Source(Path(f"{size}-{i}"), f"u{size}"), size * rotor(rng, noise=0.002), 200)
+        for size in (3000, 9000, 30_000, 90_000)
+        for i in range(10)
+    ]
+    model = _first_model(Options(), prepared(recordings), RECIPE, None, Team(CPU))[0]
+    assert model.network.direct.experts.abs().max() > MAX_WEIGHT
+    save_model(model, tmp_path)
+    loaded = load_model(tmp_path, "cpu")
+    assert torch.equal(loaded.network.direct.experts, model.network.direct.experts)
 
 
 def test_sizes_of_unbalance_are_told_apart_at_any_gain(monkeypatch):
@@ -188,6 +205,6 @@ def test_the_linear_baseline_is_the_same_whether_copied_from_a_network_or_fitted
         for i in range(10)
     ]
     data = prepared(recordings)
-    trained = _first_model(Options(), data, RECIPE, None, Team(torch.device("cpu")))[0]
+    trained = _first_model(Options(), data, RECIPE, None, Team(CPU))[0]
     copied, fresh = (fit_linear(Options(), data, path) for path in (trained.network.direct, None))
     torch.testing.assert_close(copied.network.state_dict(), fresh.network.state_dict())
