@@ -64,6 +64,13 @@ class Network(nn.Module):
         """Add the default recipe's rhythm head and direct path, if they are asked for.
 
         Each is trained independently of the rest. `Model` combines their outputs with the scores.
+
+        Args:
+            form: The run's preprocessing.
+            rhythm: Whether to add the rhythm head.
+            taper: Whether that head fades out the ends of a window; see `EnvelopeSpectrum`.
+            dropout: The share of the envelope spectrum's lines that it hides in training.
+            direct: The names of the direct path's front ends. With none, there is no direct path.
         `taper` and `dropout` are the rhythm head's settings, and `direct` names the direct path's
         front ends.
         """

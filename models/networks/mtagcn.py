@@ -98,7 +98,8 @@ class MTAGCN(Network):
 
     Args:
         labels, form, standardize: As for `Network`.
-        nodes: Whether the nodes of the graphs are the "time" steps or the "channels".
+        nodes: Whether the nodes of the graph blocks are the "time" steps or the "channels". With
+            "bands", one `BandGraph` on the spectrogram replaces the graph blocks.
         attention: The branches' channel attention: "eca", or "se" for squeeze and excitation.
         fault_weight, severity_weight: The weight of each task's loss.
         frames: If given, the trunk reads a spectrogram with about this many time steps, in place
