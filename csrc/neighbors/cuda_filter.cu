@@ -36,6 +36,7 @@ __global__ void __launch_bounds__(kThreads) direction_kernel(const DirectionArgs
     return load<float, 4>(a.centre.median, quad * 4, a.centre.median && quad < a.quads);
   };
 
+  // Two sums over the row, and three flags that are summed over its lanes in the same way.
   enum { kSquare, kAlongCentre, kNotFinite, kNotCentre, kNotZero, kSums };
   Floats<kSums> sums{};
   // Summed in float, this would double the slack of cosines between nearly parallel rows.

@@ -92,7 +92,7 @@ const int64_t* stable_order(const int64_t* keys, int size, const Context& contex
 void run(const SortBatchArgs& a, const Context& context) {
   SortArgs args{narrow(a.rows, "points"), a.batch, nullptr, a.sorted, a.order};
   if (args.size <= kMostKeys) return sort_few_keys(args, context);
-  // Torch's sort is reached only with keys in scratch memory.
+  // `context.argsort` takes only keys in scratch memory, so they are copied there first.
   const SortArgs copy = with_scratch_outputs(a.batch, args.size, context);
   context.launch(copy_keys_kernel, ceil_div(a.rows, kThreads), copy);
   args.rows = context.argsort(copy.sorted);

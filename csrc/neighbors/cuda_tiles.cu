@@ -27,8 +27,9 @@ struct BlockMemory {
   int packed[kWarps][kWarp];
 };
 
-// The k-th greatest of the values that the four lanes of each query hold in `values`, which has one
-// for each of the lane's queries in every kWarp-th element. It is found bit by bit, from the top.
+// For each of the lane's queries, finds the k-th greatest of the values that the query's four lanes
+// hold. The lane has `count` values for each query: values[n * kWarp] holds the n-th for all four
+// of its queries. The result is built bit by bit, from the top, and is 0 if there are too few.
 FG_DEVICE void kth_greatest(const uint4* values, int count, int k, unsigned (&kth)[kLaneQueries]) {
 #pragma unroll 1
   for (unsigned bit = 1u << 31; bit; bit /= 2) {
@@ -51,14 +52,14 @@ FG_DEVICE void kth_greatest(const uint4* values, int count, int k, unsigned (&kt
   }
 }
 
-// Step 1. The sampled tiles are cut into about k runs, and each lane keeps the best upper bound
+// Step 1. The sampled tiles are cut into at most k runs, and each lane keeps the best upper bound
 // that it sees in each run. These belong to different candidates, so the k-th best of them bounds
 // the k-th cost. They are kept in the memory of the shortlists, which are still empty.
 template <class Depth>
 FG_DEVICE void bound_kth_cost(const TileArgs& a, const TileRange& range, WarpQueries& queries,
                               Stage<Depth>* stages) {
   const int k = a.search.k, most_runs = min(min(k, a.room / 2), range.count);
-  if (4 * most_runs < k) return;
+  if (4 * most_runs < k) return;  // a query's four lanes would find fewer than k bounds
   const int stride = min(max(2 * range.count / k, 1), min(a.sample_stride, range.count));
   const int run_length = (range.count / stride + most_runs - 1) / most_runs;
   uint4* const maxima = reinterpret_cast<uint4*>(queries.shortlists) + lane_index();
@@ -164,8 +165,9 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks) filter_kernel(const
   a.counts[first_shortlist + lane] = queries.states[lane].count;
 }
 
-// Merges the other splits' lists into `best`. It reads every list's best key, then every second
-// best, and so on, until it has refused one key of each list in a row.
+// Merges the other splits' lists into `best`. It reads the best key of every list, then the second
+// best of every list, and so on. The lists are sorted, so it stops once the latest key from each
+// list was too bad to be taken.
 FG_DEVICE void merge_splits(const TileArgs& a, Best& best, int row) {
   const Search& s = a.search;
   const int64_t others = a.splits - 1;
@@ -216,14 +218,14 @@ void plan(TileArgs& a, int64_t longest, int multiprocessors) {
   const auto balanced = int64_t(std::sqrt(double(tiles) * a.base.slab_count));
   a.splits = int(std::max<int64_t>(std::min({to_fill, tiles / a.least_tiles, balanced}), 1));
 
-  // About 1.2 k x stride candidates pass. A shortlist has room for (2 k + 16) x stride, and for one
-  // tile more. Wide rows take the smaller sample, because there a tile costs much more
-  // than an entry does.
+  // If step 1 reads one tile in `stride`, about 1.2 k x stride candidates pass step 2. A shortlist
+  // has room for (2 k + 16) x stride, and for one tile more. Wide rows get a larger stride, because
+  // for them a tile costs much more than an entry does.
   constexpr int64_t kLongestShortlist = 512;
   const int64_t entries = 2 * k + 16, widest_stride = a.base.slab_count >= 8 ? 8 : 4;
   const int64_t stride = std::min({widest_stride, 2 * tiles / k, kLongestShortlist / entries});
   a.sample_stride = int(std::max<int64_t>(stride, 1));
-  // A graph of fewer than 16 k points is too small for step 1, and all of it passes.
+  // A graph of fewer than 16 x k points is too small for step 1, so all of its points pass.
   const int64_t room = std::max(entries * a.sample_stride, std::min(longest, kLaneCandidates * k));
   a.room = int(std::min(room, kLongestShortlist)) + kTile;
 }

@@ -27,7 +27,8 @@ struct QueryState {
     begin = __ldg(s.begin + row), end = __ldg(s.end + row);
     limit_cost(a, row, s.limit);
     if (s.euclidean || !a.flags || a.flags->not_finite) return;
-    // Where no product is negative, the first k candidates beat all later ones that score 0.
+    // If no product is negative, as for a zero query or for bags of words, the first k candidates
+    // beat all later ones that score 0.
     const int after_k = int(min(int64_t(begin) + s.k + s.skip_self, int64_t(end)));
     if (a.query.zero[row])
       end = after_k;
@@ -35,13 +36,13 @@ struct QueryState {
       zeros_end = after_k;
   }
 
-  // Takes note that no pair which costs more than `cost` can win.
+  // Raises the threshold, given that no pair which costs more than `cost` can win.
   FG_DEVICE void limit_cost(const TileArgs& a, int row, float cost) {
     const float h = __ldg(a.query.lower + row).y;
     threshold = fmaxf(threshold, least_gain(h, cost, a.search.euclidean));
   }
 
-  // Takes note of the k-th best key among the pairs that have been scored.
+  // Tightens the state, given the k-th best key among the pairs that have been scored.
   FG_DEVICE void limit_key(const TileArgs& a, int row, Key worst) {
     limit_cost(a, row, cost_of(worst));
     if (cost_of(worst) != 0) return;
@@ -61,8 +62,8 @@ struct WarpQueries {
   Key* const best;                                      // [all queries, k]
   float length[kLaneQueries], threshold[kLaneQueries];  // of the lane's own queries
   int any_begin, any_end;                               // the candidates that some query may choose
-  int all_begin, all_end;  // those that every query may choose, whatever their score
-  bool had_full_list = false;
+  int all_begin, all_end;      // those that every query may choose, whatever their score
+  bool had_full_list = false;  // whether a shortlist of this warp has filled up yet
 
   // Call it after any change to `states`.
   FG_DEVICE void reload() {

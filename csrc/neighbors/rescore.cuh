@@ -72,7 +72,7 @@ struct Rescorer {
   Best& best;
   int row;
   float h;      // the query's, for the lower bound
-  int* packed;  // [kWarp], in shared memory
+  int* packed;  // [kWarp] in shared memory: the candidates that are being scored, without gaps
 
   FG_DEVICE bool can_win(Key entry) const {
     return entry != kNoKey && -cost_of(entry) >= least_gain(h, cost_of(best.worst), s.euclidean);
@@ -102,7 +102,8 @@ FG_DEVICE void for_entries(const Key* shortlist, int count, Visit visit) {
     visit(first + lane_index() < count ? shortlist[first + lane_index()] : kNoKey);
 }
 
-// Calls update(best) on the list of the warp's query `place`, and then tightens that query's state.
+// Calls update(best) on the list of one query, and then tightens that query's state. `place` is the
+// query's position among the warp's queries.
 template <class Update>
 FG_DEVICE void update_best(const TileArgs& a, const WarpQueries& queries, int place,
                            Update update) {
@@ -148,11 +149,13 @@ FG_DEVICE void shorten_full_lists(const TileArgs& a, const WarpQueries& queries,
   }
 }
 
-// Scores a whole tile for all of the warp's queries, four of which share each load of a candidate.
+// Scores a whole tile for all of the warp's queries. It takes them four at a time, so that each
+// candidate is loaded once for four queries.
 FG_DEVICE void rescore_tile(const TileArgs& a, const WarpQueries& queries, int tile) {
   constexpr int kShared = 4;
   const Search& s = a.search;
   const int places = min(kWarpQueries, s.queries - queries.first);
+  __syncwarp();  // all lanes have read the queries' states before one lane updates them
 #pragma unroll 1
   for (int first = tile; first < min(tile + kTile, s.candidates); first += kWarp) {
 #pragma unroll 1

@@ -26,11 +26,13 @@ FG_DEVICE float cost_of(Key key) {
   return key == kNoKey ? kInfinity : from_ordered_bits(unsigned(key >> 32));
 }
 
+// The lowest of the lanes' keys.
 FG_DEVICE Key lowest_key(Key key) {
   const unsigned high = __reduce_min_sync(kAllLanes, unsigned(key >> 32));
   return Key(high) << 32 | __reduce_min_sync(kAllLanes, key >> 32 == high ? unsigned(key) : ~0u);
 }
 
+// One step of a sorting network: compares with the key of the lane `lane ^ apart`, and keeps one.
 FG_DEVICE Key exchange(Key key, int apart, bool keep_lower) {
   const Key other = __shfl_xor_sync(kAllLanes, key, apart);
   return (other < key) == keep_lower ? other : key;

@@ -48,8 +48,9 @@ FG_DEVICE void multiply(TileValues& values, const uint4 (&q)[kLaneQueries], cons
   }
 }
 
-// Sets the accumulators of pairs that cannot win to NaN, which passes no comparison. They are the
-// query itself, candidates outside its range, and late ones with no feature in common with it.
+// Sets the accumulators of pairs that cannot win to NaN, which passes no comparison. Those are a
+// query with itself, with a candidate outside its range, and with a candidate from `zeros_end` on
+// that has no feature in common with it.
 FG_DEVICE void exclude(TileValues& values, const WarpQueries& queries, int tile, bool skip_self) {
   const int first = first_of_lane(tile);
   const auto bits_below = [&](int row) {
@@ -68,6 +69,7 @@ FG_DEVICE void exclude(TileValues& values, const WarpQueries& queries, int tile,
   }
 }
 
+// Turns the accumulators into gains, by the formula in filter.cuh.
 FG_DEVICE void to_gains(TileValues& values, const WarpQueries& queries, const float4* terms,
                         float margin) {
 #pragma unroll

@@ -22,8 +22,8 @@ struct TileArgs {
   float margin;
   int first_query, groups;  // of this launch
   int splits, least_tiles;  // blocks that share a group's candidates, and the smallest share
-  int sample_stride;        // the first pass reads one tile in this many, or more of a short share
-  int room;                 // entries in a shortlist
+  int sample_stride;        // the first pass reads at least one tile in this many
+  int room;                 // the most entries that a shortlist can hold
   Key* best;                // [splits, all queries, k]: the best of the pairs scored so far
   Key* shortlists;          // [splits, groups, kBlockQueries, room]
   int* counts;              // [splits, groups, kBlockQueries]: each shortlist's length
@@ -38,6 +38,7 @@ struct TileRange {
   FG_DEVICE TileRange(const TileArgs& a, int first_query, int split) {
     const Search& s = a.search;
     const int last_query = min(first_query + kBlockQueries, s.queries) - 1;
+    // Tiles start at even rows, which aligns the 16-byte copies of their s and h.
     const int begin = __ldg(s.begin + first_query) & ~1;
     const int tiles = (__ldg(s.end + last_query) - begin + kTile - 1) / kTile;
     const int share = max((tiles + a.splits - 1) / a.splits, a.least_tiles);
@@ -55,8 +56,8 @@ struct TileRange {
   }
 };
 
-// How the rows are cut: a stage of the pipeline holds kSlabs slabs of a tile. That is all of a row
-// unless kWide, which is above 64 features.
+// A stage of the pipeline holds kSlabs slabs of a tile. Rows of up to 64 features fit in one stage.
+// Wider rows (kWide) take several stages for each tile.
 template <int Slabs, bool Wide>
 struct Depth {
   static constexpr int kSlabs = Slabs;
