@@ -1,5 +1,6 @@
 """A repeated launch skips Triton's look-up, but starts the same code with the same arguments."""
 
+import inspect
 import os
 from itertools import product
 from types import SimpleNamespace
@@ -13,9 +14,11 @@ if os.environ.get("TRITON_INTERPRET") == "1":
 triton = pytest.importorskip("triton")
 
 import triton.language as tl  # noqa: E402
+from triton.compiler import CompiledKernel  # noqa: E402
 
 from fastgraph.dispatch.triton_launch import _variants, launch  # noqa: E402
 from tests.triton.compiler import TARGETS  # noqa: E402
+from tests.triton.test_compile import NODES, ON_ALL_TARGETS, ON_HOPPER  # noqa: E402
 
 
 @triton.jit
@@ -64,3 +67,39 @@ def test_each_launch_matches_tritons_own(started):
     with mock.patch.object(triton.JITFunction, "run", side_effect=AssertionError):
         launch(fill, 2, x, x[8:], (2.5, None), 7, BLOCK=16)
     assert started[-1][0] == started[0][0]
+
+
+def test_every_kernel_of_the_library_skips_the_look_up_when_repeated():
+    """Nothing is compiled here. Each launch only records its arguments, in the kernel's order."""
+    looked_up, calls = [], []
+
+    def described(x):
+        if isinstance(x, torch.Tensor):
+            return x.dtype, x.shape
+        return [described(item) for item in x] if isinstance(x, (tuple, list)) else x
+
+    def look_up(kernel, *arguments, grid, warmup, **keywords):
+        def start(*given):
+            calls.append((kernel.__name__, described(given)))
+
+        named = {name: value for name, value in keywords.items() if name in kernel.arg_names}
+        start(*inspect.signature(kernel.fn).bind(*arguments, **named).args)
+        looked_up.append(kernel.__name__)
+        compiled = mock.MagicMock(spec=CompiledKernel)
+        compiled.__getitem__.return_value = start
+        return compiled
+
+    def launch_all():
+        looked_up.clear(), calls.clear()
+        for launcher, *shape in ON_ALL_TARGETS + ON_HOPPER:
+            launcher(NODES, *shape)
+        return calls.copy()
+
+    with (
+        mock.patch.object(triton.JITFunction, "run", look_up),
+        mock.patch.dict(_variants, clear=True),
+        mock.patch("torch.version.hip", None),
+    ):
+        first, again = launch_all(), launch_all()
+    assert first and again == first
+    assert not looked_up
