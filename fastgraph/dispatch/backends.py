@@ -157,7 +157,9 @@ def backend(device: torch.device | str = "cpu") -> str:
 
 
 @functools.cache
-def _serving(primitive: str, device_type: str, dtype: torch.dtype, choice: str) -> str | None:
+def _backend_with_kernel(
+    primitive: str, device_type: str, dtype: torch.dtype, choice: str
+) -> str | None:
     """The name of the back end with a kernel for this primitive, device and dtype, or None."""
     name = _name(device_type, choice)
     if name in GPU_BACKENDS:
@@ -169,7 +171,7 @@ def _serving(primitive: str, device_type: str, dtype: torch.dtype, choice: str) 
 
 def kernels_with(primitive: str, device_type: str, dtype: torch.dtype, choice: str) -> Any:
     """The back end's kernels if they have `primitive` for such tensors, and otherwise None."""
-    name = _serving(primitive, device_type, dtype, choice)
+    name = _backend_with_kernel(primitive, device_type, dtype, choice)
     return name and load(name)
 
 

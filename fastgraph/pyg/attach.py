@@ -8,7 +8,7 @@ from torch import Tensor
 from ..dispatch.placeholders import may_defer
 from ..nn.linear import has_plain_forward
 from ..ops.messages import current_scope
-from ..ops.messages.shortcuts import dense
+from ..ops.messages.shortcuts import cpu_linear
 from . import internals, propagate
 from .layer import Forward
 from .method import Method
@@ -22,7 +22,7 @@ class DenseForward(Method):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         layer = self.layer
         if len(args) == 1 and not kwargs and is_large(args[0]) and has_plain_forward(layer):
-            out = dense(args[0], layer.weight, layer.bias)
+            out = cpu_linear(args[0], layer.weight, layer.bias)
             if out is not None:
                 return out
         return self.plain(*args, **kwargs)

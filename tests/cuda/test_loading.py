@@ -58,6 +58,6 @@ def test_torch_switches_the_device_for_each_call_even_one_that_fails(request, ba
 def test_a_graph_is_built_on_the_cpu_whichever_gpu_back_end_is_forced(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(backends, "load", lambda name: mock.Mock())
-    serving = backends._serving.__wrapped__
+    serving = backends._backend_with_kernel.__wrapped__
     assert serving("build_csr", "cpu", torch.int64, "triton") in backends.CPU_BACKENDS
     assert serving("build_csr", "cuda", torch.int64, "triton") == "triton"

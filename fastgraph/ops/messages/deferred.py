@@ -74,7 +74,8 @@ class Step:
         self.bypassed = False  # whether a real tensor depends on this step through the fused route
         self.is_gather = False  # whether this is an x_i or x_j that the message function was given
         self.views: list[weakref.ref[Step]] = []
-        self.results: list[Any] = []  # the `run` argument of each call of `result` on this step
+        # For each fused result that was computed from this step, the original op that it replaces.
+        self.results: list[Any] = []
         record.steps.append(weakref.ref(self))
 
     @property
@@ -84,6 +85,7 @@ class Step:
         return self._form
 
     def bypass(self) -> None:
+        """Marks this step, and all that it was computed from, as skipped by a fused result."""
         if not self.bypassed:
             self.bypassed = True
             for earlier in self.inputs:
@@ -240,6 +242,7 @@ def replace(tensor: Deferred, other: Tensor) -> bool:
 
 
 def live_views(tensor: Deferred) -> list[Deferred]:
+    """The views of `tensor` that the user's code still holds, and that are still deferred."""
     steps = (reference() for reference in tensor.step.views)
     return [view for step in steps if step is not None and (view := step.tensor()) is not None]
 
@@ -279,6 +282,7 @@ def release(tensor: Deferred, op: str, recorded: bool = True, writes: bool = Fal
 
 
 def _fill(tensor: Deferred, values: Tensor) -> None:
+    """Gives `tensor` its values. It keeps its autograd node, and is no longer deferred."""
     tensor.fill(values)
     tensor.step.record.some_unfused |= tensor.requires_grad
     tensor.step.tensor, tensor.is_filled = _nothing, True
@@ -287,6 +291,7 @@ def _fill(tensor: Deferred, values: Tensor) -> None:
 
 
 def _release_views(base: Tensor, views: list[Deferred], may_replace: bool) -> None:
+    """Makes each deferred view of `base`, which has just been built, a real view of it."""
     for view in views:
         run, inner = view.step.run, live_views(view)
         if not (may_replace and replace(view, run(base))):
@@ -304,22 +309,22 @@ def release_kept(record: Record, kept: Sequence[Deferred]) -> None:
     roots = {tensor.root().step for tensor in kept if is_deferred(tensor)}
     roots = {step for step in roots if not step.bypassed}
     real: dict[Step, Tensor] = {}
-    follows: dict[Step, bool] = {}
+    dependent: dict[Step, bool] = {}  # whether a step was computed from a kept tensor
 
     def depends(step: Any) -> bool:
-        if isinstance(step, Step) and step not in follows:
-            follows[step] = any(
+        if isinstance(step, Step) and step not in dependent:
+            dependent[step] = any(
                 x in roots or depends(x) for x in step.inputs if isinstance(x, Step)
             )
-        return isinstance(step, Step) and follows[step]
+        return isinstance(step, Step) and dependent[step]
 
     def value(x: Step | Tensor) -> Tensor:
         if not isinstance(x, Step):
             return x
         if x not in real:
             tensor = x.tensor()
-            is_lazy = tensor is not None and not depends(x)
-            real[x] = read(tensor) if is_lazy else x.run(*map(value, x.inputs))  # type: ignore[arg-type]
+            stays_deferred = tensor is not None and not depends(x)
+            real[x] = read(tensor) if stays_deferred else x.run(*map(value, x.inputs))  # type: ignore[arg-type]
         return real[x]
 
     for tensor in list(record.alive()) if roots else ():

@@ -52,29 +52,29 @@ def _by_edge_matrices(x: Form, matrices: Affine) -> Form | None:
     This is the message of `NNConv`. The matrix equals fixed + Σₖ h[k] basis[k], so the sum of the
     messages needs only K weighted sums of x[j], and no matrix per edge.
     """
-    sent, steps = x.node_tensor(SOURCE), [matrices]
+    source, steps = x.node_tensor(SOURCE), [matrices]
     while isinstance(steps[0].inner, Affine):
         steps.insert(0, steps[0].inner)
-    numbers = steps[0].inner
-    if sent is None or len(matrices.row) != 2 or x.row != (1, matrices.row[0]):
+    edge_features = steps[0].inner
+    if source is None or len(matrices.row) != 2 or x.row != (1, matrices.row[0]):
         return None
-    if len(numbers.row) != 1 or numbers.row[0] > 4 * matrices.row[1]:
+    if len(edge_features.row) != 1 or edge_features.row[0] > 4 * matrices.row[1]:
         return None
-    if x.dtype != matrices.dtype or is_autocast(sent):
+    if x.dtype != matrices.dtype or is_autocast(source):
         return None
-    basis = torch.eye(numbers.row[0], dtype=x.dtype, device=sent.device)
+    basis = torch.eye(edge_features.row[0], dtype=x.dtype, device=source.device)
     fixed = torch.zeros_like(basis[:1])
     for step in steps:
         basis, fixed = step.linear(basis), step.linear(fixed)
         fixed = fixed if step.bias is None else fixed + step.bias
     x.edges.log.fused.append("matrices per edge")
-    weights = Sum(x.edges, edge=numbers.build().unsqueeze(-1))
+    weights = Sum(x.edges, edge=edge_features.build().unsqueeze(-1))
     mixed = Affine(
         Product(x, weights),
         (1, matrices.row[1]),
         lambda rows: linear(rows.flatten(1), basis.flatten(0, 1).t()).unsqueeze(1),
     )
-    return Total(Sum(x.edges, linear(sent, fixed[0].t())), mixed)
+    return Total(Sum(x.edges, linear(source, fixed[0].t())), mixed)
 
 
 def project(x: Form, weight: Tensor, bias: Tensor | None = None) -> Form | None:

@@ -13,7 +13,7 @@ from ..aggregate import aggregate_edges
 from ..aggregate.edges import gather_sources
 
 SOURCE, TARGET = 0, 1
-_SAMPLE = 256
+_SAMPLE = 256  # the number of edges in `Edges.sample`
 
 
 class Log:

@@ -166,8 +166,8 @@ class Sum(Form):
         size, terms = (
             x.detach().abs().reshape(len(x), -1).amax(1).float() for x in (out, target_part)
         )
-        kept = size * MAX_CANCELLATION.get(self.dtype, 4) >= terms
-        return out if (kept & size.isfinite()).all() else None
+        accurate = size * MAX_CANCELLATION.get(self.dtype, 4) >= terms
+        return out if (accurate & size.isfinite()).all() else None
 
     def _total_by_terms(self, reduce: str, weight: Tensor | None) -> tuple[Any, Any]:
         """Reduces each term separately. Returns the total, and the target term's part of it."""
@@ -199,6 +199,7 @@ class Sum(Form):
 
 
 def _within(x: Tensor, limit: Tensor) -> bool:
+    """Whether every feature's `limit` is finite, and no row of `x` exceeds it in magnitude."""
     return bool(((x.detach().abs().amax(0) <= limit) & limit.isfinite()).all())
 
 
@@ -313,9 +314,8 @@ def reduced(form: Form, reduce: str) -> Tensor:
     if isinstance(form, MovedAxis):
         return reduced(form.inner, reduce).movedim(0, form.axis)
     if reduce in ("max", "min"):
-        zero_already = (
-            form.node_tensor(SOURCE) is not None
-        )  # `aggregate` gives 0 where there are no edges
+        # For x[j] alone, `aggregate` already gives 0 where there are no edges.
+        zero_already = form.node_tensor(SOURCE) is not None
         out = form.extreme(reduce)
         return out if zero_already else form.edges.zero_isolated(out)
     return form.total(reduce)

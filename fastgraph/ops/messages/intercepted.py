@@ -60,32 +60,34 @@ def memory_of(x: Tensor) -> int:
 class Call:
     """The call `func(*args, **kwargs)`.
 
-    `tensors` lists all its tensor arguments, and `lazy` those of them that are deferred.
+    `tensors` lists all its tensor arguments, and `deferred` those of them that are not built yet.
     """
 
     def __init__(
         self, scope: "Scope", func: Any, args: Any, kwargs: Any, tensors: list[Any]
     ) -> None:
         self.scope, self.func, self.args, self.kwargs = scope, func, args, kwargs
-        self.tensors, self.lazy = tensors, [x for x in tensors if is_deferred(x)]
+        self.tensors, self.deferred = tensors, [x for x in tensors if is_deferred(x)]
         self.name = getattr(func, "__name__", "an op").strip("_")
 
     def result(self) -> Any:
         """Applies a rule if one matches. Otherwise builds the arguments and lets torch run."""
         scope, func, args, kwargs = self.scope, self.func, self.args, self.kwargs
-        first = self.lazy[0]
+        first = self.deferred[0]
         if func in calls.CONSTRUCTORS and args[0] is first:
             like = torch.empty(0, dtype=first.dtype, device=first.device)
             return scope.handle(func, (like, *args[1:]), kwargs)
         if func is Tensor.expand_as and len(args) == 2 and args[0] is not first:
             return args[0].expand(first.shape)
         scope.log.op = self.name
-        earlier = [x for x in self.lazy if x.step.edges is not scope.edges]
-        if 0 < len(earlier) < len(self.lazy):  # from an earlier round, such as PyG's `edge_update`
+        earlier = [x for x in self.deferred if x.step.edges is not scope.edges]
+        if (
+            0 < len(earlier) < len(self.deferred)
+        ):  # from an earlier round, such as PyG's `edge_update`
             for x in earlier:
                 deferred.release(x, self.name, writes=calls.writes(func, kwargs))
             return scope.handle(func, args, kwargs)
-        if scope.settings_unchanged() and all(x.step.record is scope.record for x in self.lazy):
+        if scope.settings_unchanged() and all(x.step.record is scope.record for x in self.deferred):
             if self._can_use_rules() and (out := self._by_rule()) is not None:
                 return out
             if calls.only_reads(func, kwargs):
@@ -93,7 +95,7 @@ class Call:
         return self._on_released(calls.writes(func, kwargs))
 
     def _can_use_rules(self) -> bool:
-        edges, device = self.lazy[0].step.edges, self.lazy[0].device
+        edges, device = self.deferred[0].step.edges, self.deferred[0].device
         for x in self.tensors:
             if is_deferred(x):
                 fits = x.step.edges is edges
@@ -105,10 +107,10 @@ class Call:
         return bool(self.args) and "out" not in self.kwargs and edges.checked is not None
 
     def _by_rule(self) -> Any:
-        func, args, kwargs, x = self.func, self.args, self.kwargs, self.lazy[0]
+        func, args, kwargs, x = self.func, self.args, self.kwargs, self.deferred[0]
         if func is functional.dropout and (kwargs["p"] == 0 or not kwargs["training"]):
             return x if 0 <= kwargs["p"] <= 1 else None
-        if any(each.step.form.axis for each in self.lazy):
+        if any(each.step.form.axis for each in self.deferred):
             is_product = func in calls.PRODUCTS and len(args) == 2 and not kwargs
             return self._apply([rules.multiply_moved] if is_product else [])
         if func in calls.SPLITS and len(args) > 1 and len(self.tensors) == 1:
@@ -136,7 +138,7 @@ class Call:
         """Returns the deferred result of the first matching rule in `found`, or None."""
         if not found:
             return None
-        edges, given = self.lazy[0].step.edges, (self.args, self.kwargs)
+        edges, given = self.deferred[0].step.edges, (self.args, self.kwargs)
         forms, options = _mapped(lambda x: x.step.form if is_deferred(x) else x, given)
         try:
             form = next((f for rule in found if (f := rule(*forms, **options)) is not None), None)
@@ -148,7 +150,7 @@ class Call:
             ]
         finally:
             edges.copies.clear()
-        for x in self.lazy if uses else ():
+        for x in self.deferred if uses else ():
             deferred.use(x)
         inputs = [x.step if is_deferred(x) else x for x in tensors] if edges.recording else []
         step = Step(self.scope.record, edges, form, _as_function(self.func, *given), inputs)
@@ -156,7 +158,7 @@ class Call:
 
     def _on_released(self, writes: bool) -> Any:
         """Builds every deferred argument permanently, and then lets torch run the call."""
-        for x in self.lazy:
+        for x in self.deferred:
             deferred.release(x, self.name, writes=writes)
         return self.func(*self.args, **self.kwargs)
 
@@ -165,10 +167,10 @@ class Call:
 
         An argument that other forms depend on stays deferred, and the call gets its built values.
         """
-        for x in self.lazy:
+        for x in self.deferred:
             if is_deferred(x) and not x.root().step.used:
                 deferred.release(x, self.name)
-        built = {id(x): deferred.read(x) for x in self.lazy if is_deferred(x)}
+        built = {id(x): deferred.read(x) for x in self.deferred if is_deferred(x)}
         args, kwargs = _mapped(lambda x: built.get(id(x), x), (self.args, self.kwargs))
         out = self.func(*args, **kwargs)
         memory = {memory_of(x) for x in built.values()}

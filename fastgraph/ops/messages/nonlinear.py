@@ -16,7 +16,7 @@ class Product(Form):
 
     def __init__(self, left: Form, right: Form) -> None:
         super().__init__(left.edges, list(map(max, left.row, right.row)), left.dtype)
-        self.orders = (left, right), (right, left)
+        self.orders = (left, right), (right, left)  # so that a rule can try both orders
 
     def _build(self) -> Tensor:
         left, right = self.orders[0]

@@ -31,6 +31,7 @@ def live_edges(graph: Graph) -> Graph:
 
 
 def _reduced(messages: Tensor, graph: Graph, reduce: str, padded: bool = False) -> Tensor:
+    """Reduces messages that have been built, [..., E, F], to [..., targets, F]."""
     if messages.dim() == 2:
         return aggregate_edges(messages, graph, reduce, padded=padded)
     return aggregate_edges(messages.movedim(-2, 0), graph, reduce, padded=padded).movedim(0, -2)

@@ -97,6 +97,7 @@ def _are_edge_tensors(a: Any, b: Any) -> bool:
 
 
 def _scaled(form: Form, factor: Tensor) -> Form:
+    """`form` times a factor that is the same for every edge."""
     if isinstance(form, Sum) and form.separable().edge is None:
         return form.separable().map(lambda x: x * factor)
     if isinstance(form, Product):
@@ -107,6 +108,7 @@ def _scaled(form: Form, factor: Tensor) -> Form:
 
 
 def _shifted(form: Form, constant: Tensor) -> Form:
+    """`form` plus a constant that is the same for every edge."""
     if isinstance(form, Sum) and (parts := form.separable()).on_nodes:
         source, target, edge = parts.terms
         if target is not None:

@@ -124,12 +124,14 @@ class Scope:
         step = Step(self.record, self.edges, form, lambda x: x.index_select(0, index), [table])
         return deferred.defer(step, form.shape, form.dtype, [table])
 
-    def finish_messages(self, messages: object, stored: Iterable[object], may_return: bool) -> None:
+    def finish_messages(
+        self, messages: object, attributes: Iterable[object], may_return: bool
+    ) -> None:
         """Builds the deferred tensors that the user has kept. Call it just before the reduction.
 
         The user may ask for the gradient of a kept tensor, so the fused reduction must not skip it.
         A tensor counts as kept if it is still alive and is not `messages`, x_i or x_j, or if it is
-        among `stored`, the layer's attributes. `may_return` means that the user's own `aggregate`
+        among the layer's `attributes`. `may_return` means that the user's own `aggregate`
         gets `messages`, and may return them as well.
         """
         alive = list(self.record.alive())
@@ -137,13 +139,13 @@ class Scope:
             return
         results = [x for x in tensors_in([messages], []) if is_deferred(x)]
         expected = {id(x) for result in results for x in result.with_bases()}
-        named = {id(x) for x in stored}
+        in_attributes = {id(x) for x in attributes}
         kept = [
             x
             for x in alive
             if x.requires_grad
-            and (id(x) in named or not (id(x) in expected or x.root().step.is_gather))
-            and (x.root().step.used or id(x) in named)
+            and (id(x) in in_attributes or not (id(x) in expected or x.root().step.is_gather))
+            and (x.root().step.used or id(x) in in_attributes)
         ]
         deferred.release_kept(self.record, kept)
         for x in results if may_return else ():

@@ -35,7 +35,7 @@ def is_float(x: Any) -> bool:
     )
 
 
-def dense(x: Any, weight: Any, bias: Any = None) -> Tensor | None:
+def cpu_linear(x: Any, weight: Any, bias: Any = None) -> Tensor | None:
     """`functional.linear` on our CPU matmul, or None if the user could notice a difference."""
     if not (is_float(x) and is_float(weight) and x.is_cpu and weight.is_cpu and may_defer()):
         return None
@@ -62,17 +62,17 @@ def _linear(scope: "Scope", *args: Any, **kwargs: Any) -> Tensor | None:
     if not (
         edges and on_edges and is_float(weight) and scope.settings_unchanged() and edges.checked
     ):
-        return dense(*args, **kwargs)
+        return cpu_linear(*args, **kwargs)
     if x.shape[1] < weight.shape[0]:  # narrow edge features are cheap to copy
         return scope.handle(functional.linear, (scope.adopt(x.clone()), *args[1:]), kwargs)
-    out = dense(*args, **kwargs)
+    out = cpu_linear(*args, **kwargs)
     return None if out is None else scope.adopt(out)
 
 
 def _matmul(scope: "Scope", x: Any = None, matrix: Any = None, **more: Any) -> Tensor | None:
     if more or not (is_float(x) and is_float(matrix) and matrix.dim() == 2):
         return None
-    return dense(x, matrix.t()) if scope.settings_unchanged() else None
+    return cpu_linear(x, matrix.t()) if scope.settings_unchanged() else None
 
 
 def _gru_cell(scope: "Scope", *args: Any, **more: Any) -> Tensor | None:
@@ -81,7 +81,10 @@ def _gru_cell(scope: "Scope", *args: Any, **more: Any) -> Tensor | None:
     x, state, weight_x, weight_state, bias_x, bias_state = args
     if x.dim() != 2 or len(x) != len(state) or not scope.settings_unchanged():
         return None
-    from_x, from_state = dense(x, weight_x, bias_x), dense(state, weight_state, bias_state)
+    from_x, from_state = (
+        cpu_linear(x, weight_x, bias_x),
+        cpu_linear(state, weight_state, bias_state),
+    )
     if from_x is None or from_state is None or from_x.shape != from_state.shape:
         return None
     sizes = [2 * state.shape[1], state.shape[1]]
