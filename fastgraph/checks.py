@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .dispatch import holds, require
+from .dispatch import require, size_condition_holds
 from .dispatch.sizes import MAX_SIZE, is_size, is_within
 
 FLOAT_TYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
@@ -31,7 +31,7 @@ def _check_shape(op: str, name: str, x: Tensor, shape: Sequence[int | str]) -> N
     sizes = x.shape
     fits = len(sizes) == len(shape)
     for axis, want in enumerate(shape):
-        fits = fits and (type(want) is str or holds(want == sizes[axis]))
+        fits = fits and (type(want) is str or size_condition_holds(want == sizes[axis]))
     if not fits:
         wanted = ", ".join(str(size) for size in shape)
         raise ValueError(f"{op}: {name} must have shape [{wanted}], got {list(x.shape)}")

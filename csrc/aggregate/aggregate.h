@@ -1,6 +1,6 @@
-// Sums and maxima over the edges e = j -> i of each row i, and values for each edge. Arrays are
+// Sums and maxima over the edges e = j -> i of each row i, and results for each edge. Arrays are
 // contiguous, and a pointer marked "?" may be null. Results do not depend on the run or the number
-// of threads. Unlike the other CPU kernels, these take BF16 too.
+// of threads. The CPU kernels here read BF16 features too, unlike the other CPU kernels.
 //
 // With `heads`, a row's features are that many parts of equal length, and each has its own weight.
 #pragma once
@@ -135,7 +135,7 @@ struct RowMaxBackwardArgs {
   const void* weight;  // ? [capacity, heads]
   const void* x;       // [rows, width]
   const void* out;     // [cols, width]
-  const void* share;   // [cols, width] accumulator
+  const void* share;   // [cols, width] accumulator: the gradient of out, divided by ties
   void* grad;          // [rows, width]
 };
 

@@ -31,11 +31,11 @@ struct Scalar {
   FG_INLINE void prefetch(const T*) const {}
 };
 
-constexpr int64_t kNearBytes = (kBytes == 64 ? 768 : 384) << 10;  // of x that fit the L2 cache
+constexpr int64_t kNearBytes = (kBytes == 64 ? 768 : 384) << 10;  // this much of x fits in L2
 
-// With narrow rows, a prefetch for each edge is half of the instructions. None is needed if x is
-// small, or if a sample says that the slots [begin, end) point into a short stretch of it, as in a
-// batch of small graphs. That stretch is then fetched here.
+// Returns whether the slots [begin, end) need no prefetch per edge, which for narrow rows is half
+// of all instructions. That is so if x is small, or if a sample of the slots points into a short
+// range of its rows, as in a batch of small graphs. That range is then prefetched here.
 bool fetch_if_local(const StepArgs& a, int64_t begin, int64_t end, int64_t row_bytes) {
   if (a.csr.cols * row_bytes <= kNearBytes) return true;
   int64_t low = INT32_MAX, high = 0;
@@ -47,9 +47,9 @@ bool fetch_if_local(const StepArgs& a, int64_t begin, int64_t end, int64_t row_b
   return true;
 }
 
-// The rows [first, last), shortest first. With narrow rows, mispredicting the end of a row's loop
-// costs more than the row's work. In this order most loops run as often as the one before, and are
-// predicted.
+// Orders the rows [first, last) by their number of edges. With few features, mispredicting the end
+// of a row's loop costs more than the row's work. In this order most loops run as often as the one
+// before, so the processor predicts them.
 void order_by_length(const Csr& csr, int64_t first, int64_t last, int32_t* order) {
   constexpr int kLongest = 63;
   int32_t next[kLongest + 2] = {};
@@ -60,8 +60,8 @@ void order_by_length(const Csr& csr, int64_t first, int64_t last, int32_t* order
   for (int64_t i = first; i < last; ++i) order[next[length(i)]++] = i;
 }
 
-// Local expects the neighbours' rows to be in cache, and takes the rows in a given order. The other
-// modes prefetch the neighbours' rows.
+// Mode::Local expects the neighbours' rows to be in cache, and takes the rows in a given order. The
+// other modes prefetch the neighbours' rows.
 enum class Mode { Local, Prefetch, Centered, Heads };
 
 // `coefficient` starts at the first row's first slot.

@@ -5,7 +5,7 @@
 namespace fg::FG_ISA {
 namespace {
 
-// At most the first 512 bytes. The processor's own prefetcher follows a longer row.
+// Prefetches at most a row's first 512 bytes. The processor's own prefetcher fetches the rest.
 template <class S>
 FG_INLINE void prefetch_row(const S* row, int64_t width) {
   const int64_t count = min<int64_t>(width, 512 / sizeof(S));
@@ -114,7 +114,7 @@ __attribute__((noinline)) void dot_rows(const EdgeDotArgs a, int64_t first, int6
   finish_batch(csr.ptr[last]);
 }
 
-// Finds the R, a power of two, that equals the heads' width, if there is one.
+// Calls dot_rows with R equal to the heads' width, if that is a power of two that fits a vector.
 template <class S, bool kWinners, int R = 1>
 void dot_block(const EdgeDotArgs& a, int64_t first, int64_t last) {
   if (a.width == a.heads * R) return dot_rows<S, R, true, kWinners>(a, first, last);
@@ -124,7 +124,7 @@ void dot_block(const EdgeDotArgs& a, int64_t first, int64_t last) {
     dot_rows<S, R, false, kWinners>(a, first, last);
 }
 
-// One feature, as in the gradients of degrees.
+// edge_dot for rows of one feature, such as the scales of the two ends of each edge.
 template <class T>
 void multiply_ends(const EdgeDotArgs a, int64_t first, int64_t last) {
   const Csr& csr = a.csr;

@@ -1,4 +1,4 @@
-// row_max and its backward. As in a step, a thread owns whole rows, and keeps a tile of one in
+// row_max and its backward. As in a step, a thread owns whole rows. A tile of the row stays in
 // registers while its neighbours stream past.
 #include "cpu_rows.h"
 

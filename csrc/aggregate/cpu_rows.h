@@ -5,7 +5,7 @@
 
 namespace fg::FG_ISA {
 
-// The slots of one row, and those to prefetch for while walking them.
+// The slots of one row. The `_ahead` arrays are about `distance` slots further on, for prefetching.
 struct RowSlots {
   int64_t begin, count;
   const int32_t *col, *edge, *col_ahead, *edge_ahead;

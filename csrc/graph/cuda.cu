@@ -13,13 +13,13 @@ namespace {
 constexpr int kFewEdges = 2048, kFewRows = 16384;
 
 struct CountArgs {
-  Edges edges;
+  UnsortedEdges edges;
   Rows out;
 };
 
 // A thread for each edge, and then one for the start of each row.
 __global__ void __launch_bounds__(kThreads) count_before_kernel(const CountArgs a) {
-  const Edges& edges = a.edges;
+  const UnsortedEdges& edges = a.edges;
   int* rows = &shared_memory<int>();
   for (int e = threadIdx.x; e < edges.capacity; e += kThreads) rows[e] = edges.row(e);
   __syncthreads();
@@ -41,7 +41,7 @@ __global__ void __launch_bounds__(kThreads) count_before_kernel(const CountArgs 
 }
 
 struct KeyArgs {
-  Edges edges;
+  UnsortedEdges edges;
   int32_t *row, *col;  // [capacity]
 };
 
@@ -54,7 +54,7 @@ __global__ void __launch_bounds__(kThreads) sort_keys_kernel(const KeyArgs a) {
 }
 
 struct PlaceArgs {
-  Edges edges;
+  UnsortedEdges edges;
   const int32_t *sorted_row, *col;
   const int64_t* order;
   Rows out;
@@ -71,7 +71,7 @@ __global__ void __launch_bounds__(kThreads) place_kernel(const PlaceArgs a) {
 
 }  // namespace
 
-void sort_into_rows(const Edges& edges, const Rows& out, const Context& context) {
+void sort_into_rows(const UnsortedEdges& edges, const Rows& out, const Context& context) {
   const int64_t capacity = edges.capacity, starts = edges.rows + 1;
   if (capacity == 0 || (capacity <= kFewEdges && edges.rows <= kFewRows))
     return context.launch(count_before_kernel, ceil_div(capacity + starts, kThreads),
@@ -84,15 +84,15 @@ void sort_into_rows(const Edges& edges, const Rows& out, const Context& context)
 }
 
 void run(const BuildCsrArgs& a, const Context& context) {
-  Edges edges{Edges::kList, narrow(a.rows, "nodes"), narrow(a.cols, "nodes"),
-              narrow(a.capacity, "edges")};
+  UnsortedEdges edges{UnsortedEdges::kList, narrow(a.rows, "nodes"), narrow(a.cols, "nodes"),
+                      narrow(a.capacity, "edges")};
   edges.index = a.row, edges.other = a.col, edges.counts = a.counts;
   sort_into_rows(edges, {a.ptr, a.out_col, a.out_edge}, context);
 }
 
 void run(const TransposeCsrArgs& a, const Context& context) {
-  Edges edges{Edges::kSlots, narrow(a.csr.cols, "nodes"), narrow(a.csr.rows, "nodes"),
-              narrow(a.csr.capacity, "edges")};
+  UnsortedEdges edges{UnsortedEdges::kSlots, narrow(a.csr.cols, "nodes"),
+                      narrow(a.csr.rows, "nodes"), narrow(a.csr.capacity, "edges")};
   edges.csr = a.csr;
   sort_into_rows(edges, {a.ptr, a.out_col, a.out_edge}, context);
 }

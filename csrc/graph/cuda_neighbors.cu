@@ -102,8 +102,9 @@ void run(const NeighborGraphArgs& g, const Context& context) {
   a.counts = 1 + g.rows + g.symmetric * choices;
   a.sums = context.scratch<int32_t>(a.counts);
 
-  Edges edges{Edges::kChoices, narrow(g.cols, "nodes"),   narrow(g.rows, "nodes"),
-              int(choices),    narrow(g.k, "neighbours"), g.index};
+  UnsortedEdges edges{UnsortedEdges::kChoices,   narrow(g.cols, "nodes"),
+                      narrow(g.rows, "nodes"),   int(choices),
+                      narrow(g.k, "neighbours"), g.index};
   sort_into_rows(edges, a.choosers, context);
   context.launch(count_choices_kernel, ceil_div(a.counts, kThreads), a);
   context.running_sum(a.sums);

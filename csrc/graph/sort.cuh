@@ -14,7 +14,7 @@ FG_DEVICE int first_at_least(const int32_t* sorted, int low, int high, int wante
 }
 
 // The edges to sort. Edge e goes to row `row(e)`, which is `rows` if the edge is dead.
-struct Edges {
+struct UnsortedEdges {
   enum Kind {
     kList,     // the pairs (index[e], other[e])
     kSlots,    // the slots of `csr`, reversed
@@ -59,6 +59,6 @@ struct Rows {
 };
 
 // Dead edges come last, in their order, with column 0.
-void sort_into_rows(const Edges& edges, const Rows& out, const Context& context);
+void sort_into_rows(const UnsortedEdges& edges, const Rows& out, const Context& context);
 
 }  // namespace fg::cuda

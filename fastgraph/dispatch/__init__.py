@@ -6,11 +6,11 @@ Ops do not ask which back end or mode is active. They declare a `primitive`, giv
 
 from .backends import backend
 from .gradients import differentiable, differentiate, has_gradient
-from .modes import add_to, can_inspect, can_wait, keepable, may_be_any, stable_sort, stream_of
+from .modes import add_to, cacheable, can_inspect, can_wait, may_be_any, stable_sort, stream_of
 from .modules import is_plain
-from .precision import accumulator, product_type, stored, widest
-from .primitive import SHAPES_ONLY, dense, primitive
-from .sizes import holds, is_known, smaller
+from .precision import accumulator, double_if_supported, product_type, to_kernel_dtype
+from .primitive import SHAPES_ONLY, contiguous, primitive
+from .sizes import is_known, size_condition_holds, smaller
 from .values import require
 
 __all__ = [
@@ -18,23 +18,23 @@ __all__ = [
     "accumulator",
     "add_to",
     "backend",
+    "cacheable",
     "can_inspect",
     "can_wait",
-    "dense",
+    "contiguous",
     "differentiable",
     "differentiate",
+    "double_if_supported",
     "has_gradient",
-    "holds",
     "is_known",
     "is_plain",
-    "keepable",
     "may_be_any",
     "primitive",
     "product_type",
     "require",
+    "size_condition_holds",
     "smaller",
     "stable_sort",
-    "stored",
     "stream_of",
-    "widest",
+    "to_kernel_dtype",
 ]

@@ -11,7 +11,7 @@ from .modes import can_inspect, is_recorded
 R = TypeVar("R")
 
 
-def cut_to(count: int, size: Callable[[], int]) -> int:
+def min_if_eager(count: int, size: Callable[[], int]) -> int:
     """min(count, size()) in eager mode. Otherwise `count`, because the size may be symbolic."""
     return count if is_recorded() else min(count, size())
 

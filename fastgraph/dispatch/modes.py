@@ -90,7 +90,7 @@ def outside_inference_mode() -> Any:
     return torch.inference_mode(False)
 
 
-def keepable(x: Tensor, copy: bool = False) -> Tensor:
+def cacheable(x: Tensor, copy: bool = False) -> Tensor:
     """Returns `x` in a form that can be cached, and saved by autograd in a later call.
 
     Autograd cannot save an inference tensor, so one of those is cloned. `copy` always clones.

@@ -14,7 +14,7 @@ def accumulator(dtype: torch.dtype) -> torch.dtype:
     return torch.float64 if dtype == torch.float64 else torch.float32
 
 
-def stored(x: Tensor, bfloat16: bool = False) -> Tensor:
+def to_kernel_dtype(x: Tensor, bfloat16: bool = False) -> Tensor:
     """Returns `x`, converted to float32 if it is in half precision and its kernels cannot read it.
 
     All GPU kernels read float16 and bfloat16. Pass `bfloat16=True` if this op's CPU kernels read
@@ -41,7 +41,7 @@ def product_type(x: Tensor) -> torch.dtype:
     return x.dtype if x.dtype == torch.bfloat16 and _FAST_BFLOAT16 else torch.float32
 
 
-def widest(x: Tensor) -> Tensor:
+def double_if_supported(x: Tensor) -> Tensor:
     """Returns `x` in float64 where possible, so that long sequential sums stay accurate."""
     has_double = (x.is_cpu or x.is_cuda) and not exporting()
     return x.double() if has_double and x.is_floating_point() else x

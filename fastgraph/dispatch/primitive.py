@@ -160,6 +160,6 @@ def primitive(
     return lambda launch: Primitive(launch, default, flops)
 
 
-def dense(*tensors: Tensor | None) -> list[Any]:
+def contiguous(*tensors: Tensor | None) -> list[Any]:
     """Makes each tensor contiguous, as the kernels require. None is passed through."""
     return [t if t is None else t.contiguous() for t in tensors]

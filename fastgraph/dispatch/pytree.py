@@ -6,17 +6,17 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from .modes import exporting, keepable
+from .modes import cacheable, exporting
 
 
-def lasting_copy(container: Any) -> Any:
+def cacheable_copy(container: Any) -> Any:
     """A deep copy of `container` that can be cached for later calls.
 
     Returns None under export or `torch.func`, whose tensors are invalid after the call.
     """
     if exporting() or torch._C._are_functorch_transforms_active():
         return None
-    return pytree.tree_map_only(torch.Tensor, lambda x: keepable(x, copy=True), container)
+    return pytree.tree_map_only(torch.Tensor, lambda x: cacheable(x, copy=True), container)
 
 
 def register_container(

@@ -12,7 +12,7 @@ from .modes import exporting
 MAX_SIZE = 2**31 - 1024
 
 
-def holds(condition: Any) -> bool:
+def size_condition_holds(condition: Any) -> bool:
     """Evaluates a condition on sizes.
 
     If the compiler cannot decide it, this returns True and the compiled code asserts it at runtime.
@@ -52,7 +52,7 @@ def is_within(size: Any, least: int) -> bool:
     """Whether `least` <= size <= `MAX_SIZE`. Always True on export, to leave sizes unbounded."""
     if not torch.compiler.is_dynamo_compiling() and type(size) is int:
         return least <= size <= MAX_SIZE
-    return exporting() or holds((least <= size) & (size <= MAX_SIZE))
+    return exporting() or size_condition_holds((least <= size) & (size <= MAX_SIZE))
 
 
 def smaller(a: Any, b: Any) -> Any:

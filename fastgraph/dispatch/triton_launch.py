@@ -31,7 +31,7 @@ def never_spill() -> dict[str, int]:
     return {} if torch.version.hip else {"maxnreg": 255}
 
 
-def _traits(arguments: tuple[Any, ...]) -> list[Any]:
+def _specialization(arguments: tuple[Any, ...]) -> list[Any]:
     """For each run-time argument, all that Triton may specialise an NVIDIA kernel on."""
     traits: list[Any] = []
     for argument in arguments:
@@ -44,8 +44,10 @@ def _traits(arguments: tuple[Any, ...]) -> list[Any]:
             traits.append((argument.dtype, argument.data_ptr() & 15))
         elif kind is float:
             traits.append(float)
+        elif isinstance(argument, tuple):
+            traits.append((kind, *_specialization(argument)))
         else:
-            traits.append((kind, *_traits(argument)) if isinstance(argument, tuple) else argument)
+            traits.append(argument)
     return traits
 
 
@@ -59,23 +61,23 @@ class _CompiledVariants:
     def __init__(self, kernel: Any) -> None:
         self.kernel, self.names = kernel, kernel.arg_names
         # The key needs the run-time parameters to come first, and then the constexpr ones.
-        self.run_time = next((p.num for p in kernel.params if p.is_constexpr), len(self.names))
-        self.reusable = all(p.is_constexpr for p in kernel.params[self.run_time :])
+        constexprs = (p.num for p in kernel.params if p.is_constexpr)
+        self.run_time_count = next(constexprs, len(self.names))
+        self.reusable = all(p.is_constexpr for p in kernel.params[self.run_time_count :])
         self.compiled: dict[Any, Any] = {}
 
     def launch(
         self, programs: int, device: int, arguments: tuple[Any, ...], keywords: dict[str, Any]
     ) -> None:
-        count = self.run_time
-        key = (device, *_traits(arguments[:count]), arguments[count:], *keywords.items())
+        count = self.run_time_count
+        key = (device, *_specialization(arguments[:count]), arguments[count:], *keywords.items())
         if (found := self.compiled.get(key)) is not None:
             compiled, named = found
             compiled[programs, 1, 1](*arguments, *named)
             return
-        compiled, rest = (
-            self.kernel[(programs,)](*arguments, **keywords),
-            self.names[len(arguments) :],
-        )
+        compiled = self.kernel[(programs,)](*arguments, **keywords)
+        # A compiled kernel takes every argument by position, so the call must have given them all.
+        rest = self.names[len(arguments) :]
         complete = len(arguments) >= count and all(name in keywords for name in rest)
         if self.reusable and complete and isinstance(compiled, CompiledKernel):
             self.compiled[key] = compiled, [keywords[name] for name in rest]

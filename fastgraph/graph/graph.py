@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..checks import check_count, check_floats, check_integers
-from ..dispatch import can_inspect, keepable, stream_of
+from ..dispatch import cacheable, can_inspect, stream_of
 from ..dispatch.modes import outside_inference_mode
 from ..dispatch.pytree import register_container
 from ..dispatch.sizes import MAX_SIZE, count_from
@@ -55,7 +55,7 @@ class Graph:
         self.slot_weight = self.batch = None
         self.padded, self.absolute_degrees = False, absolute_degrees
         if weight is not None:
-            self.slot_weight = _keepable(self.weights("Graph", weight))
+            self.slot_weight = _cacheable(self.weights("Graph", weight))
 
     @staticmethod
     def from_csr(
@@ -122,7 +122,7 @@ class Graph:
     def with_weight(self, weight: Tensor | None) -> "Graph":
         """The same edges with other weights [E], or with none. Nothing is sorted again."""
         slots = None if weight is None else self.weights("Graph.with_weight", weight)
-        return self.with_slot_weight(_keepable(slots))
+        return self.with_slot_weight(_cacheable(slots))
 
     def t(self) -> "Graph":
         """The graph with every edge reversed."""
@@ -279,8 +279,8 @@ def _migrated_from_0_1(state: dict[str, Any]) -> dict[str, Any]:
     return vars(graph) | {"batch": state["batch"], "live_slots_in_0_1": live}
 
 
-def _keepable(x: Tensor | None) -> Tensor | None:
-    return None if x is None else keepable(x)
+def _cacheable(x: Tensor | None) -> Tensor | None:
+    return None if x is None else cacheable(x)
 
 
 def _flatten(graph: Graph) -> tuple[list[Any], list[bool]]:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..checks import check_count
-from ..dispatch import SHAPES_ONLY, dense, primitive, stable_sort
+from ..dispatch import SHAPES_ONLY, contiguous, primitive, stable_sort
 from ..dispatch.modes import outside_inference_mode
 from .graph import Graph
 from .pattern import Csr, note_longest_rows, sort_into_rows
@@ -86,7 +86,7 @@ def _neighbor_graph(
     lengths = (index.shape[0] + 1, capacity, capacity, cols + 1, capacity, capacity)
     out: Any = [index.new_empty(length, dtype=torch.int32) for length in lengths]
     out += _no_scores(index) if score is None else [score.new_empty(capacity) for _ in range(2)]
-    kernels.neighbor_graph(*dense(index, score), symmetric, *out)
+    kernels.neighbor_graph(*contiguous(index, score), symmetric, *out)
     if kernels is not SHAPES_ONLY:
         in_row = most_choosers if symmetric else index.shape[1]
         note_longest_rows(out[0], in_row, most_choosers)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..checks import check_count, check_floats, check_option
-from ..dispatch.pytree import lasting_copy
+from ..dispatch.pytree import cacheable_copy
 from ..graph import Graph, GraphLike, as_graph
 from ..graph.convert import is_sparse, read_sparse, stated_size
 from ..graph.prepare import size_error
@@ -118,7 +118,7 @@ class Layer(torch.nn.Module):
     @staticmethod
     def for_cache(value: Any) -> Any:
         """A copy of tensors and graphs to keep for later calls, or None while being exported."""
-        return lasting_copy(value)
+        return cacheable_copy(value)
 
     def _add_bias(self, wanted: bool, size: int) -> None:
         self.register_parameter("bias", torch.nn.Parameter(torch.empty(size)) if wanted else None)

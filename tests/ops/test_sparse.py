@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastgraph as fg
-from fastgraph.dispatch import accumulator, stored
+from fastgraph.dispatch import accumulator, to_kernel_dtype
 from fastgraph.ops.aggregate.maximum import row_max
 from fastgraph.ops.aggregate.operator import Operator, step
 from fastgraph.ops.aggregate.recurrence import clenshaw, propagate, recurrence
@@ -22,11 +22,11 @@ def matrix(edge_index, size, skip_loops=False):
 def product(x, edge_index, targets, skip_loops, *factors):
     op = matrix(edge_index, (len(x), targets), skip_loops)
     factors = [f if f is None else f.to(accumulator(x.dtype)) for f in factors]
-    return propagate(op.with_factors(*factors), stored(x))
+    return propagate(op.with_factors(*factors), to_kernel_dtype(x))
 
 
 def maximum(x, edge_index, targets):
-    return row_max(matrix(edge_index, (len(x), targets)), stored(x))
+    return row_max(matrix(edge_index, (len(x), targets)), to_kernel_dtype(x))
 
 
 @pytest.mark.parametrize("width", [1, 3, 7, 16, 50, 64, 70, 100, 300])

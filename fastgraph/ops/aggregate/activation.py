@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ...checks import check_floats, check_option
-from ...dispatch import dense, differentiable, has_gradient, primitive
+from ...dispatch import contiguous, differentiable, has_gradient, primitive
 from ...graph import GraphLike
 from ...graph.pattern import save_with_patterns, saved_with_patterns
 from . import activation_reference as reference
@@ -39,7 +39,7 @@ def _activation_sum(
 ) -> tuple[Tensor, Tensor]:
     out = source.new_empty(ptr.shape[0] - 1, source.shape[1])
     derivatives = source.new_empty(out.shape if with_derivatives else 0)
-    inputs = dense(source, target, per_edge, value, scale)
+    inputs = contiguous(source, target, per_edge, value, scale)
     outputs = (out, derivatives if with_derivatives else None)
     kind = ACTIVATIONS.index(activation)
     kernels.activation_sum(ptr, col, edge, kind, negative_slope, *inputs, *outputs)
@@ -65,7 +65,7 @@ def _activation_sum_backward(
     """The gradients of `source`, `per_edge` and `value`. One that is not `needed` is empty."""
     shapes = (source.shape, (col.shape[0], source.shape[1]), source.shape)
     grads = [source.new_empty(s if need else 0) for s, need in zip(shapes, needed, strict=True)]
-    inputs = dense(source, target, per_edge, value, scale, grad)
+    inputs = contiguous(source, target, per_edge, value, scale, grad)
     outputs = [g if need else None for g, need in zip(grads, needed, strict=True)]
     kind = ACTIVATIONS.index(activation)
     kernels.activation_sum_backward(ptr, col, edge, kind, negative_slope, *inputs, *outputs)

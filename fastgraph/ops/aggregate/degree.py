@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...dispatch import dense, differentiable, has_gradient, primitive
+from ...dispatch import contiguous, differentiable, has_gradient, primitive
 from ...graph import Csr
 from . import reference
 from .operator import Operator, step
@@ -84,7 +84,7 @@ def _degree_scale(
     absolute: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
     degree, scale, negated = (weight.new_empty(ptr.shape[0] - 1) for _ in range(3))
-    given = (ptr, col, edge, skip_loops, absolute, *dense(weight, added))
+    given = (ptr, col, edge, skip_loops, absolute, *contiguous(weight, added))
     kernels.degree_scale(*given, degree, scale, negated)
     return degree, scale, negated
 
@@ -121,7 +121,8 @@ def _degree_scale_backward(
     skip_loops: bool,
     absolute: bool,
 ) -> Tensor:
-    out, given = weight.new_empty(weight.shape), dense(weight, degree, scale, grad, grad_negated)
+    out = weight.new_empty(weight.shape)
+    given = contiguous(weight, degree, scale, grad, grad_negated)
     kernels.degree_scale_backward(ptr, col, edge, skip_loops, absolute, *given, out)
     return out
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ...checks import check_floats
-from ...dispatch import dense, differentiable, has_gradient, primitive
+from ...dispatch import contiguous, differentiable, has_gradient, primitive
 from ...graph import Csr, Graph, GraphLike, as_graph
 from ...graph.pattern import save_with_patterns, saved_with_patterns
 from . import operator, reference
@@ -49,7 +49,7 @@ def _edge_add(
     padded: bool,
 ) -> Tensor:
     out = own.new_empty(col.shape[0], own.shape[1])
-    kernels.edge_add(ptr, col, edge, padded, *dense(own, other, per_edge, best), out)
+    kernels.edge_add(ptr, col, edge, padded, *contiguous(own, other, per_edge, best), out)
     return out
 
 

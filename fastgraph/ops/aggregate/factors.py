@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ...dispatch import accumulator, dense, primitive
+from ...dispatch import accumulator, contiguous, primitive
 from . import reference
 from .operator import Operator, edge_dot
 from .reference import by_head
@@ -68,7 +68,9 @@ def _factor_gradients(
     [capacity, heads], and `pattern` and `transposed` are the three arrays of each CSR.
     """
     rows, cols = pattern[0].shape[0] - 1, transposed[0].shape[0] - 1
-    once, twice, weight, row_scale, col_scale = dense(once, twice, weight, row_scale, col_scale)
+    once, twice, weight, row_scale, col_scale = contiguous(
+        once, twice, weight, row_scale, col_scale
+    )
     grad_weight = once.new_empty(once.shape if for_weight else 0)
     grad_rows, grad_cols = once.new_empty(rows), once.new_empty(cols if for_col_scale else 0)
     weighted = once.new_empty(once.shape[0])

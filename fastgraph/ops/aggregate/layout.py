@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ...checks import check_floats
-from ...dispatch import stored
+from ...dispatch import to_kernel_dtype
 from ...graph import Csr, Graph, GraphLike
 
 
@@ -35,7 +35,7 @@ def common_type(first: Tensor, *others: Tensor | None) -> torch.dtype:
 
 def readable(x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     """`x` converted to `dtype`, or to float32 if the kernels cannot read that type."""
-    return stored(x if dtype is None or x.dtype == dtype else x.to(dtype), bfloat16=True)
+    return to_kernel_dtype(x if dtype is None or x.dtype == dtype else x.to(dtype), bfloat16=True)
 
 
 def fold(x: Tensor, axis: int = -2, dtype: torch.dtype | None = None) -> Tensor:

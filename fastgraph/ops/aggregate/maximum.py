@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...dispatch import accumulator, dense, differentiable, primitive
+from ...dispatch import accumulator, contiguous, differentiable, primitive
 from ...graph.pattern import save_with_patterns, saved_with_patterns
 from . import reference
 from .operator import Operator, edge_dot_primitive
@@ -25,7 +25,7 @@ def _row_max(
 ) -> tuple[Tensor, Tensor]:
     out = x.new_empty(ptr.shape[0] - 1, x.shape[1])
     ties = x.new_empty(out.shape if count_ties else 0, dtype=accumulator(x.dtype))
-    weight, x = dense(weight, x)
+    weight, x = contiguous(weight, x)
     kernels.row_max(ptr, col, edge, weight, smallest, x, out, ties if count_ties else None)
     return out, ties
 
@@ -42,7 +42,7 @@ def _row_max_backward(
     share: Tensor,
 ) -> Tensor:
     grad_x = x.new_empty(x.shape)
-    kernels.row_max_backward(ptr, col, edge, *dense(weight, x, out, share), grad_x)
+    kernels.row_max_backward(ptr, col, edge, *contiguous(weight, x, out, share), grad_x)
     return grad_x
 
 

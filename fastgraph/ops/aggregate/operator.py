@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from ...dispatch import accumulator, dense, primitive
+from ...dispatch import accumulator, contiguous, primitive
 from ...graph import Csr
 from . import reference
 
@@ -71,7 +71,7 @@ def _step(
     center: Tensor | None,
 ) -> Tensor:
     out = x.new_empty(ptr.shape[0] - 1, x.shape[1])
-    arrays = dense(weight, row_scale, col_scale, diagonal, x, plus, minus, center)
+    arrays = contiguous(weight, row_scale, col_scale, diagonal, x, plus, minus, center)
     kernels.step(ptr, col, edge, *arrays[:4], skip_loops, arrays[4], alpha, *arrays[5:], out)
     return out
 
@@ -89,7 +89,7 @@ def _edge_dot(
     best: Tensor | None,
 ) -> Tensor:
     out = a.new_empty((col.shape[0], *a.shape[1:-1]), dtype=accumulator(a.dtype))
-    a, b, weight, best = dense(a, b, weight, best)
+    a, b, weight, best = contiguous(a, b, weight, best)
     if out.dim() == 2:
         a, b, best = a.flatten(1), b.flatten(1), None if best is None else best.flatten(1)
     kernels.edge_dot(ptr, col, edge, skip_loops, a, b, weight, best, out)

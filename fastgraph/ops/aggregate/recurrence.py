@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...dispatch import dense, differentiable, primitive
+from ...dispatch import contiguous, differentiable, primitive
 from ...graph import Csr
 from ...graph.pattern import save_with_patterns, saved_with_patterns
 from . import reference
@@ -38,8 +38,8 @@ def _recurrence(
     addends: list[Tensor | None],
 ) -> list[Tensor]:
     outs = [x.new_empty(x.shape) for _ in alphas]
-    matrix = (ptr, col, edge, *dense(weight, row_scale, col_scale, diagonal), skip_loops)
-    kernels.recurrence(*matrix, x.contiguous(), alphas, dense(*addends), outs)
+    matrix = (ptr, col, edge, *contiguous(weight, row_scale, col_scale, diagonal), skip_loops)
+    kernels.recurrence(*matrix, x.contiguous(), alphas, contiguous(*addends), outs)
     return outs
 
 
@@ -90,7 +90,7 @@ class _Recurrence(torch.autograd.Function):
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         op, terms = _restore(ctx)
         needed = ctx.needs_input_grad
-        partial = _clenshaw_terms(op.t(), [None, *dense(*grads)], finish=needed[0])
+        partial = _clenshaw_terms(op.t(), [None, *contiguous(*grads)], finish=needed[0])
         grad_x, partial = (partial[0], partial[1:]) if needed[0] else (None, partial)
         return grad_x, None, None, *factor_gradients(op, needed[3:], partial, terms)
 

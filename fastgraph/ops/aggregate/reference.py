@@ -5,14 +5,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...dispatch import accumulator, widest
+from ...dispatch import accumulator, double_if_supported
 from ...graph import Csr
 
 
 def gather(x: Tensor, index: Tensor) -> Tensor:
     """`x[index]`, with zeros for a dead slot, which points one past the end."""
     padded = torch.cat([x, x.new_zeros(1, *x.shape[1:])])
-    return (widest(padded) if x.requires_grad else padded).index_select(0, index).to(x.dtype)
+    if x.requires_grad:  # the gradient of a gather is a long sequential sum
+        padded = double_if_supported(padded)
+    return padded.index_select(0, index).to(x.dtype)
 
 
 def _spread(index: Tensor, values: Tensor) -> Tensor:
@@ -21,7 +23,7 @@ def _spread(index: Tensor, values: Tensor) -> Tensor:
 
 def sum_rows(values: Tensor, row: Tensor, rows: int) -> Tensor:
     """The sum of each row's `values` [capacity, ...]."""
-    terms = widest(values)
+    terms = double_if_supported(values)
     out = terms.new_zeros(rows + 1, *values.shape[1:])
     return out.scatter_add(0, _spread(row, values), terms)[:rows].to(values.dtype)
 

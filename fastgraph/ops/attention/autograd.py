@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...dispatch import accumulator, dense, differentiable, differentiate, primitive
+from ...dispatch import accumulator, contiguous, differentiable, differentiate, primitive
 from ...graph import Csr, Graph
 from ...graph.pattern import save_with_patterns, saved_with_patterns
 from ..aggregate import aggregate_edges
@@ -60,7 +60,7 @@ def _attention(
 
     The sums are the output before `plus` is added. `csrc/attention/attention.h` defines the rest.
     """
-    *terms, plus = dense(*inputs, plus)
+    *terms, plus = contiguous(*inputs, plus)
     targets, (sources, heads, width) = csr[0].shape[0] - 1, terms[0].shape
     slots = csr[1].shape[0] + (torch.sym_min(sources, targets) if self_loops else 0)
     out = terms[0].new_empty(targets, heads, width)
@@ -99,7 +99,7 @@ def _attention_backward(
 
     `csr` is the three arrays of the incoming CSR, followed by the three of the outgoing CSR.
     """
-    terms = dense(*inputs)
+    terms = contiguous(*inputs)
     grads = [None if t is None else torch.empty_like(t) for t in terms]
     for place in _PER_EDGE:
         if (grad := grads[place]) is not None:
@@ -108,7 +108,7 @@ def _attention_backward(
     if weights is not None and grad_weights is not None:
         incoming = Csr(csr[0], csr[1], csr[2], terms[0].shape[0])
         weights_delta = _sum_by_target(weights * grad_weights, incoming)
-    given = dense(sums, stats, grad_out, grad_weights, weights_delta)
+    given = contiguous(sums, stats, grad_out, grad_weights, weights_delta)
     options = (slope, scale, self_loops, dropout)
     kernels.attention_backward(csr[:3], csr[3:], terms, seed, options, *given, grads)
     return [grad for grad in grads if grad is not None]
@@ -164,7 +164,7 @@ def _plain_softmax_backward(weights: Tensor, grad: Tensor, csr: list[Tensor]) ->
 @primitive(_plain_softmax_backward)
 def _softmax_backward(kernels: Any, weights: Tensor, grad: Tensor, csr: list[Tensor]) -> Tensor:
     out = weights.new_zeros(weights.shape)
-    kernels.softmax_backward(csr, *dense(weights, grad), out)
+    kernels.softmax_backward(csr, *contiguous(weights, grad), out)
     return out
 
 

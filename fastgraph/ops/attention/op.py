@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ...checks import check_floats
-from ...dispatch import accumulator, has_gradient, smaller, stored
+from ...dispatch import accumulator, has_gradient, smaller, to_kernel_dtype
 from ...graph import Graph, GraphLike, as_graph
 from . import reference
 from .autograd import attention
@@ -25,7 +25,7 @@ def _attend(op: str, terms: Terms, graph: Graph, options: Options, plus: Tensor 
         if not -math.inf < number < math.inf:
             raise ValueError(f"{op}: {name} must be finite, got {number}")
     options = Options(slope, scale, bool(options.self_loops), dropout, bool(options.return_weights))
-    dtype, value = terms.value.dtype, stored(terms.value)
+    dtype, value = terms.value.dtype, to_kernel_dtype(terms.value)
     seed = None
     if dropout > 0:
         seed = torch.randint(2**31 - 1, (2,), dtype=torch.int32, device=value.device)

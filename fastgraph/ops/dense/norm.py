@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import BatchNorm1d, functional
 
 from ...checks import check_count, check_floats
-from ...dispatch import dense, differentiable, differentiate, primitive
+from ...dispatch import contiguous, differentiable, differentiate, primitive
 
 _OP = "batch_norm_relu"
 # Calling the kernels from Python costs about 130 µs more than calling torch's ops. They are faster
@@ -73,7 +73,7 @@ def _norm_relu(kernels: Any, inputs: list[Tensor], eps: float, pool: int) -> Ten
     """`inputs` are x [..., T, C], the moments, the weight and the bias."""
     x = inputs[0]
     out = x.new_empty(*x.shape[:-2], -(-x.shape[-2] // pool), x.shape[-1])
-    kernels.norm_relu(_sequences(x), *dense(*inputs[1:]), eps, pool, _sequences(out))
+    kernels.norm_relu(_sequences(x), *contiguous(*inputs[1:]), eps, pool, _sequences(out))
     return out
 
 
@@ -86,7 +86,7 @@ def _norm_relu_backward(
     `own_moments` says that the moments were computed from x, so the gradient flows through them.
     """
     grad_x, affine = inputs[0].new_empty(inputs[0].shape), inputs[1].new_empty(inputs[1].shape)
-    given = (_sequences(inputs[0]), *dense(*inputs[1:]), eps, pool, own_moments)
+    given = (_sequences(inputs[0]), *contiguous(*inputs[1:]), eps, pool, own_moments)
     kernels.norm_relu_backward(*given, _sequences(grad), _sequences(grad_x), affine)
     return grad_x, affine
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...dispatch import accumulator, differentiable, keepable
+from ...dispatch import accumulator, cacheable, differentiable
 from ...graph import Csr, Graph
 from ...graph.neighbors import scored_graph
 from ...graph.pattern import save_with_patterns, saved_with_patterns
@@ -146,8 +146,8 @@ def topk_graph(
         weight = _gaussian(weight, inverse) * share
 
     if x.dim() == 3:
-        batch = keepable(owners(x[..., 0]))
+        batch = cacheable(owners(x[..., 0]))
     elif batch is not None:
-        batch = keepable(batch, copy=True)  # the caller may change theirs
-    weight = keepable(weight)
+        batch = cacheable(batch, copy=True)  # the caller may change theirs
+    weight = cacheable(weight)
     return Graph.from_csr(incoming, outgoing, weight, batch, padded=True, absolute_degrees=True)

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from ...checks import check_count, check_floats, check_integers, check_option
-from ...dispatch import stored
-from ...dispatch.eager import cut_to, from_values
+from ...dispatch import to_kernel_dtype
+from ...dispatch.eager import from_values, min_if_eager
 from ...dispatch.sizes import MAX_SIZE, is_within
 from . import ring
 from .search import METRICS, owners, search
@@ -65,7 +65,7 @@ def checked_sets(
         if batch is not None:
             check_integers(op, "batch", batch, (x.shape[0],), like=x)
             batch = batch.long()
-        return unit_rows(x) if metric == "cosine" else stored(x), batch
+        return unit_rows(x) if metric == "cosine" else to_kernel_dtype(x), batch
 
     query, query_batch = points(query, query_batch)
     if base is not None:
@@ -77,7 +77,7 @@ def useful_k(sets: Sets, k: int, skip_self: bool) -> int:
     """`k`, less the columns of the result that could hold only padding. At least one is kept."""
     points = sets.query if sets.base is None else sets.base
     batch = sets.query_batch if sets.base is None else sets.base_batch
-    k = cut_to(k, lambda: max(points.shape[0] // max(sets.graphs, 1) - skip_self, 1))
+    k = min_if_eager(k, lambda: max(points.shape[0] // max(sets.graphs, 1) - skip_self, 1))
     if batch is None:
         return k
 

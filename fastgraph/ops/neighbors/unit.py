@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...dispatch import accumulator, dense, differentiable, primitive
+from ...dispatch import accumulator, contiguous, differentiable, primitive
 
 
 def _plain_unit_rows(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -38,7 +38,7 @@ def _unit_rows_backward(
     kernels: Any, unit: Tensor, length: Tensor, grad: Tensor, grad_length: Tensor
 ) -> Tensor:
     out = unit.new_empty(unit.shape)
-    kernels.unit_rows_backward(*dense(unit, length, grad, grad_length), out)
+    kernels.unit_rows_backward(*contiguous(unit, length, grad, grad_length), out)
     return out
 
 
