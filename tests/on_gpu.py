@@ -37,7 +37,10 @@ GRACE = 10  # seconds before its deadline at which a run is interrupted, to writ
 
 LARGE = ["top-k, large", "ChebConv, large", "GATConv, large", "GATv2Conv, large"]
 OTHER_GROUPS = ["building graphs", "training step", "three layers on 30 nodes"]
-SANITIZED = "hub or very_different_sizes or half or wide or split or sorting or are_sorted"
+SANITIZED = (
+    "hub or very_different_sizes or half or wide or split or sorting or are_sorted"
+    " or fill_up or whole_tiles"
+)
 # The build and pytest need these. They are looked for first, to fail early with a clear message.
 PACKAGES = ["setuptools", "pybind11", "pytest", "hypothesis", "filelock", "triton"]
 LOADS = "from fastgraph.dispatch import backends; backends.load({!r})"
