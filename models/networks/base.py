@@ -71,8 +71,6 @@ class Network(nn.Module):
             taper: Whether that head fades out the ends of a window; see `EnvelopeSpectrum`.
             dropout: The share of the envelope spectrum's lines that it hides in training.
             direct: The names of the direct path's front ends. With none, there is no direct path.
-        `taper` and `dropout` are the rhythm head's settings, and `direct` names the direct path's
-        front ends.
         """
         if rhythm:
             self.rhythm = Rhythm(form, self.tasks["fault"], taper, dropout)
