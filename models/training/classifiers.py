@@ -77,7 +77,7 @@ def discriminant(examples: Examples, columns: np.ndarray) -> np.ndarray:
     )
     features = examples.features[:, :-1][:, best].astype(float)
     mean, centres = features.mean(axis=0), _class_means(features, classes)
-    covariance = np.cov((features - centres[classes]).T)
+    covariance = np.atleast_2d(np.cov((features - centres[classes]).T))  # a scalar for one feature
     diagonal = SHRINKAGE * covariance.diagonal() + LEAST_SPREAD**2
     slopes = np.linalg.solve((1 - SHRINKAGE) * covariance + np.diag(diagonal), (centres - mean).T).T
     return _weights(slopes, -(slopes * (centres + mean)).sum(axis=1) / 2, best)
