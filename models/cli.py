@@ -17,6 +17,8 @@ from models.errors import InputError, printable
 FAILED, BAD_FLAGS, INTERRUPTED = 1, 2, 130
 SYNTHETIC = "synthetic data: this model has seen only the built-in simulator"
 
+SNR_RANGE, SCALE_RANGE = (-60, 200), (1e-12, 1e12)  # the values that --snr and --scale accept
+
 Flags = TypeVar("Flags")
 
 

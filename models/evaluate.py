@@ -31,8 +31,8 @@ class Flags(ReadingFlags):
 
 def main(argv: list[str] | None = None) -> int:
     flags = cli.parse(Flags, "evaluate", argv)
-    cli.check_range(flags, "snr", -60, 200)
-    cli.check_range(flags, "scale", 1e-12, 1e12)
+    cli.check_range(flags, "snr", *cli.SNR_RANGE)
+    cli.check_range(flags, "scale", *cli.SCALE_RANGE)
     flags.check_reading()
     cli.check_exists(flags.run, flags.data)
 

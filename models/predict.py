@@ -76,7 +76,7 @@ class Flags(ReadingFlags):
 
     def check(self) -> None:
         self.check_reading()
-        cli.check_range(self, "scale", 1e-12, 1e12)
+        cli.check_range(self, "scale", *cli.SCALE_RANGE)
         if not self.paths or not self.files:
             raise cli.FlagError(
                 "name a run and the files to judge, or give the files with --rpm, --balls, "

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from models.cli import FlagError
+from models.data.datasets import DATASETS
 from models.data.flags import NO_FLAGS, ReadingFlags
 from models.data.folders import files_under, label_folder, recordings_among
-from models.data.formats import READERS, format_of, opening_bytes, read_file
+from models.data.formats import READERS, format_of, opening_bytes, read_file, reader_by_extension
 from models.data.labels import is_healthy_word, natural_order
 from models.data.manifest import LABELS, is_manifest, labelled, read_manifest
 from models.data.patterns import label_by_name
@@ -131,10 +132,9 @@ def _labelled_folder(root: Path, flags: ReadingFlags) -> Catalog:
             "class in a folder of its own, or give a manifest or a --name-pattern; "
             f"if all are healthy, give --healthy {root.resolve().name}"
         )
-    known = (
-        layout not in ("class folders", "one class", "tables of windows") and " in " not in layout
-    )
-    reason = f"not in the table of {layout} recordings" if known else "not a recording in a class"
+    reason = "not a recording in a class"
+    if any(layout == dataset.NAME for dataset in DATASETS):
+        reason = f"not in the table of {layout} recordings"
     return Catalog(layout, rows, _note_on_skipped(root, files, rows, reason, flags))
 
 
@@ -204,7 +204,7 @@ def _may_hold_windows(path: Path) -> bool:
     """A quick test for a table of windows: by the extension, or by very many cells in a line."""
     if path.suffix.lower() in (".npz", ".parquet"):
         return True
-    if READERS.get(path.suffix.lower(), "text") != "text":
+    if reader_by_extension(path) != "text":
         return False
     lines = re.split(rb"[\r\n]", opening_bytes(path, 8192))
     return any(

@@ -18,6 +18,7 @@ from models.data.formats.time_columns import mentions_time, unit_of
 _DATE = re.compile(
     r"(19|20)\d\d[01]\d[0-3]\d|(\d{1,4}|[a-z]{3})[./ -](\d\d?|[a-z]{3}),?[./ -]\d{1,4}", re.I
 )
+EXCEL_DAYS = (36_000, 73_000)  # Excel's day numbers for the years 1998 to 2099
 _DATE_WORDS = {"date", "datum", "fecha", "day"}
 _ROWS_AROUND_MIDNIGHT = 2  # a logger may read the date and the time at slightly different moments
 
@@ -50,7 +51,7 @@ def _date_changes(column: Column) -> list[tuple[int, str, str]]:
     if column.size < 2 or not (column.kind in "OM" or (is_named_date and column.kind in "iu")):
         return []
     values = column.values
-    if column.kind in "iu" and 36_000 < values[0] < 73_000:  # Excel's day numbers, 1998 to 2099
+    if column.kind in "iu" and EXCEL_DAYS[0] < values[0] < EXCEL_DAYS[1]:
         values = np.datetime64("1899-12-30") + values.astype("timedelta64[D]")
     if column.kind == "M":
         # Timestamps that include the time of day are clocks, which `clock.measure` checks.

@@ -19,7 +19,7 @@ def default_split(recordings: list[Recording], from_manifest: bool, **settings: 
     """
     files = defaultdict(set)
     for recording in recordings:
-        files[recording.source.fault, recording.source.severity].add(recording.name)
+        files[recording.source.fault_and_severity].add(recording.name)
     possible = {
         "part": from_manifest and any(recording.source.part for recording in recordings),
         "file": all(len(names) >= MIN_FILES for names in files.values()),

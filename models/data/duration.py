@@ -70,13 +70,13 @@ def choose_window(
 
     lengths = defaultdict(list)
     for recording in recordings:
-        lengths[recording.source.fault, recording.source.severity].append(length(recording))
+        lengths[recording.source.fault_and_severity].append(length(recording))
 
     usual = {name: median_low(members) for name, members in lengths.items()}
 
     def comfortable_window(recording: Recording) -> int:
         """The longest window for this recording that meets the conditions above."""
-        own, name = length(recording), (recording.source.fault, recording.source.severity)
+        own, name = length(recording), recording.source.fault_and_severity
         files = len(lengths[name])
         whole = files >= MANY_FILES and own < MIN_WINDOWS_TO_CUT * PAPER_WINDOW
         pieces = max(1 if whole else MIN_WINDOWS_TO_CUT, math.ceil(folds / (files // 2 + 1)))
@@ -84,7 +84,7 @@ def choose_window(
 
     def longest_possible_window(recording: Recording) -> int:
         """The longest window that allows any split at all."""
-        own, name = length(recording), (recording.source.fault, recording.source.severity)
+        own, name = length(recording), recording.source.fault_and_severity
         pieces = WINDOWS_NEEDED.get(len(lengths[name]), 1) if own == usual[name] else 1
         return min(own // pieces, sum(lengths[name]) // max(folds, 1))
 

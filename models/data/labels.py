@@ -91,6 +91,10 @@ class Labels:
         ]
         return np.array(codes, dtype=np.int64)
 
+    def targets(self, sources: Iterable[Source]) -> np.ndarray:
+        """[sources, tasks]: the recordings' labels, encoded as by `encode`."""
+        return self.encode([self.of(source) for source in sources])
+
     def allowed(self, targets: np.ndarray) -> np.ndarray:
         """[rows, classes]: True where a class matches every label given in `targets` [rows, tasks].
 

@@ -55,8 +55,7 @@ def _related(recordings: list[Recording]) -> Iterator[tuple[Recording, Recording
     for recording in recordings:
         if (first := by_digest.setdefault(recording.digest, recording)) is not recording:
             yield first, recording, _COPIES
-        place = recording.source.path.resolve(), recording.source.row
-        if (first := by_path.setdefault(place, recording)) is not recording:
+        if (first := by_path.setdefault(recording.source.location, recording)) is not recording:
             yield first, recording, _SAME_FILE
     distinct = list(by_digest.values())
     hashes = np.concatenate([recording.excerpt_hashes for recording in distinct])

@@ -13,7 +13,14 @@ from typing import Any
 import dateutil.parser
 
 from models.data.flags import ReadingFlags
-from models.data.formats import READERS, check_file, format_of, import_reader, opening_bytes
+from models.data.formats import (
+    READERS,
+    check_file,
+    format_of,
+    import_reader,
+    opening_bytes,
+    reader_by_extension,
+)
 from models.data.formats.contents import parser_errors
 from models.data.source import Source
 from models.errors import InputError, listing
@@ -32,7 +39,7 @@ def is_manifest(path: Path) -> bool:
     """
     if path.stem.lower() == "manifest":
         return True
-    if READERS.get(path.suffix.lower(), "text") != "text":
+    if reader_by_extension(path) != "text":
         return False
     start = opening_bytes(path).decode("utf-8-sig", "replace")
     if not re.search(r"(?i)\bfile\b", start):

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from models.cli import FlagError
+from models.data.formats import extension
 from models.data.manifest import LABELS, labelled, with_times
 from models.data.source import Source
 from models.errors import InputError, listing
@@ -21,7 +22,8 @@ def label_by_name(paths: list[Path], pattern: str) -> list[Source]:
     expression, sources = _compile(pattern), []
     for path in paths:
         full = path.absolute()
-        names = (full.with_name(name).as_posix() for name in (_stem(path), path.name))
+        stem = path.stem if extension(path) else path.name
+        names = (full.with_name(name).as_posix() for name in (stem, path.name))
         if match := next(filter(None, map(expression.search, names)), None):
             row = match.groupdict()
             try:
@@ -29,11 +31,6 @@ def label_by_name(paths: list[Path], pattern: str) -> list[Source]:
             except InputError as error:
                 raise InputError(f"{path}: {error}") from error
     return with_times(sources)
-
-
-def _stem(path: Path) -> str:
-    """The name without its extension. A final number, as in 2004.02.12, is not an extension."""
-    return path.name if path.suffix[1:].isdecimal() else path.stem
 
 
 def _compile(pattern: str) -> re.Pattern[str]:

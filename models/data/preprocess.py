@@ -41,10 +41,14 @@ class Preprocessing:
         """The highest frequency kept, in cycles per sample."""
         return self.lowpass / self.sample_rate if self.lowpass and self.sample_rate else 0.5
 
+    def window_duration(self, recording: Recording) -> float:
+        """In seconds, or in samples if neither the run nor the recording has a sample rate."""
+        return self.window / (self.sample_rate or recording.sample_rate or 1)
+
     def apply(self, recording: Recording) -> np.ndarray:
         """Resample and filter a recording's signal, which must fill at least one window."""
         signal, ratio = recording.signal, self._ratio(recording)
-        if (count := _channels(recording)) != self.channels:
+        if (count := recording.channel_count) != self.channels:
             raise InputError(
                 f"{recording.name}: {count} of its channels were read ({recording.channel}), "
                 f"and the run takes {self.channels}; choose them with --channel"
@@ -83,10 +87,6 @@ class Preprocessing:
         return Fraction(wanted / own).limit_denominator(MAX_RATIO)
 
 
-def _channels(recording: Recording) -> int:
-    return len(np.atleast_2d(recording.signal))
-
-
 def _lowpass(keep: float, stop: float) -> np.ndarray:
     """A linear-phase low-pass filter of odd length.
 
@@ -120,7 +120,7 @@ def plan_preprocessing(
             f"{listing(unknown, 3)}: no sample rate, but {reason}; "
             "give --sample-rate, or sample_rate in a manifest"
         )
-    channels = _channels(recordings[0])
+    channels = recordings[0].channel_count
     if (rate := working_rate(recordings, resample)) is None:
         return Preprocessing(window, None, channels=channels)
     lowest = min(rates)

@@ -7,6 +7,7 @@ import numpy as np
 
 from models.data.channels import RATE_NAME, RPM_NAME, is_measurement, matches
 from models.data.clock import MAX_STEP_IN_SECONDS, Timing, measure
+from models.data.dates import EXCEL_DAYS
 from models.data.flags import ReadingFlags
 from models.data.formats.contents import Column, Contents
 from models.data.formats.names import TIME_UNITS, plain_name, seconds_in, words
@@ -33,7 +34,7 @@ _EPOCHS = {
     "Unix milliseconds": (9e11, 4e12, 1e-3),
     "Unix microseconds": (9e14, 4e15, 1e-6),
     "Unix nanoseconds": (9e17, 4e18, 1e-9),
-    "Excel's day numbers": (36e3, 73e3, 86_400.0),
+    "Excel's day numbers": (*EXCEL_DAYS, 86_400.0),
     "MATLAB's day numbers": (73e4, 77e4, 86_400.0),
 }
 _RATE_OR_INTERVAL = re.compile(

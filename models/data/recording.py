@@ -47,6 +47,14 @@ class Recording:
     unit: str | None = None  # as the manifest or the file spells it
     column_names: tuple[str, ...] = ()  # of all the file's columns, whether read or not
 
+    @property
+    def channel_count(self) -> int:
+        return len(np.atleast_2d(self.signal))
+
+    @property
+    def first_channel(self) -> np.ndarray:
+        return np.atleast_2d(self.signal)[0]
+
     @cached_property
     def digest(self) -> str:
         """A hash of the samples, which identifies exact copies."""
@@ -55,7 +63,7 @@ class Recording:
     @cached_property
     def excerpt_hashes(self) -> np.ndarray:
         """Hashes of short stretches of the first channel, which identify excerpts."""
-        return _excerpt_hashes(np.atleast_2d(self.signal)[0])
+        return _excerpt_hashes(self.first_channel)
 
     def replace_signal(self, signal: np.ndarray) -> None:
         """Replace the signal by its preprocessed form. The hashes remain those of the original."""

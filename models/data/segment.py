@@ -27,3 +27,17 @@ def whole(recording: Recording) -> Segment:
 def speeds(segments: Sequence[Segment]) -> list[float | None]:
     """The shaft speed of each segment in rpm, or None where it is not known."""
     return [segment.recording.rpm for segment in segments]
+
+
+def joined(segments: Sequence[Segment]) -> list[Segment]:
+    """Merge each segment with the next if they touch, so that a window may lie across both."""
+    result: list[Segment] = []
+    for segment in segments:
+        if (
+            result
+            and result[-1].recording is segment.recording
+            and result[-1].stop == segment.start
+        ):
+            segment = Segment(segment.recording, result.pop().start, segment.stop)
+        result.append(segment)
+    return result

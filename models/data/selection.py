@@ -11,7 +11,7 @@ from models.errors import InputError, listing
 
 
 def class_title(source: Source) -> str:
-    return title((source.fault, source.severity))
+    return title(source.fault_and_severity)
 
 
 def labels_of(sources: Iterable[Source], kind: str) -> list[str]:

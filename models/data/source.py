@@ -39,6 +39,16 @@ class Source:
         return replace(flags, **given) if given else flags
 
     @property
+    def fault_and_severity(self) -> tuple[str, str]:
+        """The class that the recording belongs to."""
+        return self.fault, self.severity
+
+    @property
+    def location(self) -> tuple[Path, int | None]:
+        """The resolved path and the row. It is equal for two channels of one recording."""
+        return self.path.resolve(), self.row
+
+    @property
     def name(self) -> str:
         return str(self.path) if self.row is None else f"{self.path} row {self.row + 1}"
 

@@ -10,7 +10,7 @@ import numpy as np
 from models.data.labels import natural_order
 from models.data.leaks import check_leaks
 from models.data.recording import Recording
-from models.data.segment import Segment, whole
+from models.data.segment import Segment, joined, whole
 from models.data.selection import find_group
 from models.data.source import title
 from models.errors import InputError, listing
@@ -86,7 +86,7 @@ def split_recordings(
 
 
 def _class(recording: Recording) -> tuple[str, str]:
-    return recording.source.fault, recording.source.severity
+    return recording.source.fault_and_severity
 
 
 def _fault(recording: Recording) -> tuple[str, str]:
@@ -155,7 +155,7 @@ def _by_fold(
     for members in _by_class(recordings):
         next_fold = 0
         for recording in members:
-            keys = recording.digest, (recording.source.path.resolve(), recording.source.row)
+            keys = recording.digest, recording.source.location
             windows = recording.signal.shape[-1] // window
             pieces = min(count, windows)
             first = next((first_folds[key] for key in keys if key in first_folds), None)
@@ -166,10 +166,9 @@ def _by_fold(
             for piece, (start, stop) in enumerate(pairwise([*starts, recording.signal.shape[-1]])):
                 ahead = (first + piece - index) % count
                 part = split.test if ahead == 0 else split.validation if ahead == 1 else split.train
-                if part and part[-1].recording is recording and part[-1].stop == start:
-                    # Merge neighbouring stretches, so that a window may span both.
-                    start = part.pop().start
                 part.append(Segment(recording, start, stop))
+    for part in split.parts.values():
+        part[:] = joined(part)
 
 
 def _at_random(

@@ -11,8 +11,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from models.data.segment import Segment
-
 
 @dataclass
 class Batch:
@@ -76,20 +74,6 @@ def _locate(counts: np.ndarray, numbers: np.ndarray) -> tuple[np.ndarray, np.nda
     ends = np.cumsum(counts)
     owners = np.searchsorted(ends, numbers, side="right")
     return owners, numbers - (ends - counts)[owners]
-
-
-def joined(segments: Sequence[Segment]) -> list[Segment]:
-    """Merge each segment with the next if they touch, so that a window may lie across both."""
-    result: list[Segment] = []
-    for segment in segments:
-        if (
-            result
-            and result[-1].recording is segment.recording
-            and result[-1].stop == segment.start
-        ):
-            segment = Segment(segment.recording, result.pop().start, segment.stop)
-        result.append(segment)
-    return result
 
 
 class Sampler:

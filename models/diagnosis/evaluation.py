@@ -14,7 +14,7 @@ from models.data.recording import collect_notes
 from models.data.segment import Segment, whole
 from models.data.simulator import ROTOR_FAULTS, simulated_recordings
 from models.diagnosis.baseline import Baseline
-from models.diagnosis.metrics import measure, tally, truth_of
+from models.diagnosis.metrics import count_alarms, measure, tally, truth_of
 from models.diagnosis.model import Model
 from models.diagnosis.reading import read_for
 from models.diagnosis.verdict import Verdict, judge, probabilities_of_each
@@ -44,7 +44,7 @@ def evaluate(
         raise InputError("this run was trained on real recordings; say what to score with --data")
     for recording in recordings:
         recording.replace_signal(model.preprocessing.apply(recording))
-    metrics, verdicts = score_segments(model, [whole(r) for r in recordings], snr_db)
+    metrics, verdicts = judge_segments(model, [whole(r) for r in recordings], snr_db)
 
     if unfamiliar := [f"{v.file} ({v.warnings[0]})" for v in verdicts if v.unfamiliar]:
         notes.append(f"called unknown: {listing(unfamiliar, 3)}")
@@ -64,7 +64,7 @@ def evaluate(
     return metrics, notes
 
 
-def score_segments(
+def judge_segments(
     model: Model | Baseline, segments: Sequence[Segment], snr_db: float | None = None
 ) -> tuple[dict[str, Any], list[Verdict]]:
     """The metrics of preprocessed segments, and the verdict that `predict` would give on each."""
@@ -107,6 +107,5 @@ def _count_verdicts(model: Model | Baseline, verdicts: Sequence[Verdict]) -> dic
     return {
         "right": tally(is_right, "files"),
         "unknown": tally(np.array([verdict.unfamiliar for verdict in verdicts]), "files"),
-        "false_alarms": tally(~called_healthy[is_healthy], "files") if labels.healthy else None,
-        "missed_faults": tally(called_healthy[~is_healthy], "files") if labels.healthy else None,
+        **count_alarms(labels, is_healthy, called_healthy, "files"),
     }

@@ -15,7 +15,6 @@ from models.data.bearing import Bearing
 from models.data.labels import UNKNOWN
 from models.data.recording import Recording
 from models.diagnosis.envelope import EnvelopeSpectrum, envelope_spectra
-from models.diagnosis.indicators import first_channel
 from models.diagnosis.profiles import USABLE
 from models.errors import InputError
 
@@ -97,7 +96,7 @@ def find_evidence(recording: Recording, bearing: Bearing) -> Evidence:
     rate, nominal = _frequencies(recording, bearing)
     expected = {fault: nominal[name] * times for fault, (name, times, _) in FAULTS.items()}
     top = min(rate / 2, (HARMONICS + 0.5) * max(expected.values()))
-    spectra = list(envelope_spectra(first_channel(recording), rate, nominal["shaft"], top))
+    spectra = list(envelope_spectra(recording.first_channel, rate, nominal["shaft"], top))
     found = {fault: [_search(fault, hz, s) for s in spectra] for fault, hz in expected.items()}
     families = {
         fault: max(per_band, key=lambda family: (family.is_strong, family.rank))

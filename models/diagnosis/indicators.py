@@ -11,10 +11,6 @@ VELOCITY_BAND = (10.0, 1000.0)  # Hz, as in ISO 20816
 VELOCITY_SECONDS = 2.0  # the length of a Welch segment
 
 
-def first_channel(recording: Recording) -> np.ndarray:
-    return np.atleast_2d(recording.signal)[0]
-
-
 def rms_and_kurtosis(signal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Along the last axis, after removing the mean. Gaussian noise has kurtosis 3."""
     squares = np.square(signal - signal.mean(axis=-1, keepdims=True, dtype=float))
@@ -35,7 +31,7 @@ def mean_periodogram(signal: np.ndarray, segment: int, points: int | None = None
 
 def velocity_rms(recording: Recording) -> float | None:
     """In mm/s, from 10 to 1000 Hz. None unless the unit is known and the file covers that band."""
-    unit, rate, signal = parse_unit(recording.unit), recording.sample_rate, first_channel(recording)
+    unit, rate, signal = parse_unit(recording.unit), recording.sample_rate, recording.first_channel
     low, high = VELOCITY_BAND
     if not unit or not rate or rate < 2 * high or signal.size < 0.99 * rate / low:
         return None
@@ -47,5 +43,5 @@ def velocity_rms(recording: Recording) -> float | None:
 
 
 def indicators(recording: Recording) -> dict[str, float | None]:
-    rms, kurtosis = rms_and_kurtosis(first_channel(recording))
+    rms, kurtosis = rms_and_kurtosis(recording.first_channel)
     return {"rms": float(rms), "kurtosis": float(kurtosis), "velocity_rms": velocity_rms(recording)}

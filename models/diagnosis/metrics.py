@@ -40,7 +40,8 @@ def measure(labels: Labels, truth: np.ndarray, probabilities: np.ndarray) -> dic
             result[task] = _task(
                 truth[given, column], predicted[given, column], label_probabilities
             )
-    result["fault"] |= _alarms(truth[:, 0], predicted[:, 0], labels.healthy)
+    is_healthy, called_healthy = (np.isin(x[:, 0], labels.healthy) for x in (truth, predicted))
+    result["fault"] |= count_alarms(labels, is_healthy, called_healthy, "windows")
     result["fault"]["at_chance"] = _at_chance(result["fault"], len(labels.names["fault"]))
     right = ((truth == predicted) | (truth == "")).all(axis=1)
     groups = np.unique(truth.astype(str), axis=0, return_inverse=True)[1].ravel()
@@ -107,14 +108,18 @@ def _at_chance(scores: dict[str, Any], faults: int) -> bool:
     )
 
 
-def _alarms(truth: np.ndarray, predicted: np.ndarray, healthy: Sequence[str]) -> dict[str, Any]:
-    """Count false alarms (healthy windows called faulty) and missed faults (the reverse)."""
-    if not healthy:
+def count_alarms(
+    labels: Labels, is_healthy: np.ndarray, called_healthy: np.ndarray, total_key: str
+) -> dict[str, Any]:
+    """Count false alarms (healthy but called faulty) and missed faults (the reverse).
+
+    The masks are over windows or files. Both counts are None if no class is known to be healthy.
+    """
+    if not labels.healthy:
         return {"false_alarms": None, "missed_faults": None}
-    is_healthy, called_healthy = np.isin(truth, healthy), np.isin(predicted, healthy)
     return {
-        "false_alarms": tally(~called_healthy[is_healthy], "windows"),
-        "missed_faults": tally(called_healthy[~is_healthy], "windows"),
+        "false_alarms": tally(~called_healthy[is_healthy], total_key),
+        "missed_faults": tally(called_healthy[~is_healthy], total_key),
     }
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from models.data.datasets.cwru import sensor_name
 from models.data.flags import NO_FLAGS, ReadingFlags
+from models.data.formats.names import is_position
 from models.data.preprocess import needs_resampling
 from models.data.recording import MAX_AMPLITUDE, Recording, load_recording
 from models.data.source import Source
@@ -47,9 +48,9 @@ def read_for(
 def mismatches(model: Model | Baseline, recording: Recording) -> list[str]:
     """Reasons why the recording cannot be compared with the training data at all."""
     found = []
-    own, run = recording.sample_rate, model.preprocessing
-    if own and run.sample_rate and run.source_rate:
-        needed = min(run.sample_rate, run.source_rate)
+    own, preprocessing = recording.sample_rate, model.preprocessing
+    if own and preprocessing.sample_rate and preprocessing.source_rate:
+        needed = min(preprocessing.sample_rate, preprocessing.source_rate)
         if own < needed and needs_resampling(own, needed):
             found.append(f"it was sampled at {own:g} Hz, slower than the run's {needed:g} Hz")
     if conversion(recording.unit, model.unit) is None:
@@ -69,7 +70,7 @@ def trained_channel(recordings: list[Recording], asked_for: str | None) -> str |
     first = recordings[0]
     if first.signal.ndim == 1 and request and not request.strip().isdecimal():
         return request
-    names = {_channel_names(recording) for recording in recordings}
+    names = {_reusable_names(recording) for recording in recordings}
     if requests == {None} and any(r.channel != first.channel for r in recordings):
         return None  # each file's only signal or default channel was read
     if len(names) == 1 and None not in names:
@@ -78,14 +79,13 @@ def trained_channel(recordings: list[Recording], asked_for: str | None) -> str |
     return request
 
 
-def _channel_names(recording: Recording) -> str | None:
+def _reusable_names(recording: Recording) -> str | None:
     """The names of the channels that were read, or None if names would not find them again."""
     names = recording.channel.split(",") if recording.signal.ndim > 1 else [recording.channel]
     in_file = [name.casefold() for name in recording.column_names]
-    # "2" and "matrix:2" are only positions.
-    are_names = not any(name.rpartition(":")[2].isdecimal() for name in names)
+    are_names = not any(map(is_position, names))
     are_unique = all(in_file.count(name.casefold()) <= 1 for name in names)
-    have_no_commas = len(names) == len(np.atleast_2d(recording.signal))
+    have_no_commas = len(names) == recording.channel_count
     if are_names and are_unique and have_no_commas:
         return ",".join(map(sensor_name, names))
     return None
@@ -95,7 +95,7 @@ def refuse_reordered_columns(recordings: list[Recording], asked_for: str | None)
     """Refuse a column number that means one sensor in one file, and another in the next."""
     first = recordings[0]
     requests = {recording.source.channel or asked_for for recording in recordings}
-    if len(requests) > 1 or None in requests or _channel_names(first) is None:
+    if len(requests) > 1 or None in requests or _reusable_names(first) is None:
         return
     for other in recordings:
         has_the_first_files_channels = set(first.channel.split(",")) <= set(other.column_names)

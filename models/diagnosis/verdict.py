@@ -145,10 +145,10 @@ def judge(
     because the errors of one file's windows are correlated. If the network's answer is not
     accepted, its calibration does not apply, and the confidence is 1 / (number of classes).
     """
-    run, labels = model.preprocessing, model.labels
-    signal = run.apply(recording) if signal is None else signal
+    preprocessing, labels = model.preprocessing, model.labels
+    signal = preprocessing.apply(recording) if signal is None else signal
     if isinstance(model, Baseline):
-        probabilities = np.ones((signal.shape[-1] // run.window, 1))
+        probabilities = np.ones((signal.shape[-1] // preprocessing.window, 1))
     elif probabilities is None:
         probabilities = model.probabilities(model.score([signal], rpm=[recording.rpm]).scores)
     if not (np.isfinite(probabilities).all() and np.isfinite(signal).all()):
@@ -156,7 +156,9 @@ def judge(
             f"{recording.name}: the model gave numbers that are not finite; "
             "is it damaged, or the signal far too large?"
         )
-    decision = decide(model, signal, probabilities, channel_names(recording.channel, run.channels))
+    decision = decide(
+        model, signal, probabilities, channel_names(recording.channel, preprocessing.channels)
+    )
     warnings = decision.objections + mismatches(model, recording)
     unfamiliar = bool(warnings)
     best = dict(zip(labels.tasks, labels.classes[decision.best], strict=True))
@@ -169,7 +171,7 @@ def judge(
             f"the network finds {best['fault']}, but the recording is typical of the "
             f"{named['fault']} data, and has under half the RMS of any {best['fault']} data"
         ]
-    step = run.window / (run.sample_rate or recording.sample_rate or 1)
+    step = preprocessing.window_duration(recording)
     verdict = Verdict(
         file=recording.name,
         labels=named,

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 import tyro
 from tyro.conf import Positional, Suppress
 
-from models.cli import Count, FlagError, Location, Names, check_range, flag
+from models.cli import SNR_RANGE, Count, FlagError, Location, Names, check_range, flag
 from models.networks import NETWORKS
 from models.training.options import NETWORK_FLAGS, NOISE_DB, Options
 
@@ -115,10 +115,11 @@ class Flags(Options):
             raise FlagError("experiments take no torchrun; start several with one --out instead")
         check_range(self, "seeds", 1, 100)
         check_range(self, "folds", 3, 100)
-        if not self.snr or not all(-60 <= snr <= 200 for snr in self.snr):
-            raise FlagError("--snr needs values from -60 to 200")
+        lowest, highest = SNR_RANGE
+        if not self.snr or not all(lowest <= snr <= highest for snr in self.snr):
+            raise FlagError(f"--snr needs values from {lowest} to {highest}")
         for name, kinds in _KINDS.items():
-            if getattr(self, name) != getattr(Flags, name) and self.experiment.kind not in kinds:
+            if self.is_given(name) and self.experiment.kind not in kinds:
                 raise FlagError(f"{flag(name)} has no effect on the experiment {self.name}")
         if self.per_condition and self.split == "condition":
             raise FlagError("--per-condition leaves --split condition nothing to hold out")
@@ -126,5 +127,5 @@ class Flags(Options):
             self.options_for(model).check()
         taken = {name for model in self.chosen_models for name in NETWORKS[model].flags}
         for name in sorted(NETWORK_FLAGS - taken):
-            if getattr(self, name) != getattr(Options, name):
+            if self.is_given(name):
                 raise FlagError(f"{flag(name)} has no effect on {', '.join(self.chosen_models)}")

@@ -109,8 +109,7 @@ class _Worker:
     def _prepared(self, job: Job) -> Prepared:
         if job not in self._last:
             self._last.clear()
-            recipe = network_class(job.options.model).recipes[job.options.recipe]
-            self._last[job] = prepare(job.options, recipe, self.data)
+            self._last[job] = prepare(job.options, job.options.chosen_recipe, self.data)
         return self._last[job]
 
     def _network(self, job: Job) -> Outcome:

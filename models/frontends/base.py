@@ -50,8 +50,8 @@ def as_inputs(
 class FrontEnd(nn.Module):
     """A fixed computation, with no trainable weights, from `Inputs` to [windows, ..., width].
 
-    `form` gives the run's window, sample rate, band and number of channels. `use` says when the
-    direct path reads the features:
+    `preprocessing` gives the run's window, sample rate, band and number of channels. `use` says
+    when the direct path reads the features:
 
     - "always";
     - "in_noise": in heavy noise, but not otherwise, as they are sensitive to a change of speed;
@@ -60,13 +60,13 @@ class FrontEnd(nn.Module):
 
     use: ClassVar[Literal["always", "in_noise", "if_needed"]] = "always"
 
-    def __init__(self, form: Preprocessing) -> None:
+    def __init__(self, preprocessing: Preprocessing) -> None:
         super().__init__()
-        self.form = form
+        self.preprocessing = preprocessing
 
     @cached_property
     def width(self) -> int:
         """The number of features, found by running the front end on a silent window."""
-        silence = torch.zeros(1, self.form.channels, self.form.window)
+        silence = torch.zeros(1, self.preprocessing.channels, self.preprocessing.window)
         with torch.random.fork_rng(devices=[]):
             return self(Inputs(silence, torch.ones(1, dtype=torch.int64))).shape[-1]

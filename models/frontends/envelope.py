@@ -41,10 +41,12 @@ class EnvelopeSpectrum(FrontEnd):
     axis: Tensor
     taper: Tensor
 
-    def __init__(self, form: Preprocessing, taper: bool = True) -> None:
-        super().__init__(form)
+    def __init__(self, preprocessing: Preprocessing, taper: bool = True) -> None:
+        super().__init__(preprocessing)
         axis = logarithmic_axis(LINES, LOWEST, HIGHEST, POINTS, width=0.03)
-        weights = torch.tensor(tukey(form.window, TAPERED * taper, sym=False), dtype=torch.float32)
+        weights = torch.tensor(
+            tukey(preprocessing.window, TAPERED * taper, sym=False), dtype=torch.float32
+        )
         self.register_buffer("axis", axis, persistent=False)
         self.register_buffer("taper", weights, persistent=False)
 

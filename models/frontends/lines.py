@@ -22,8 +22,8 @@ class LineSpectrum(FrontEnd):
     use = "in_noise"
 
     def forward(self, batch: Inputs) -> Tensor:
-        form = self.form
+        kept = max(MIN_BINS, int(self.preprocessing.band * self.preprocessing.window))
         spectrum = power(torch.fft.rfft(unit_variance(batch.windows), norm="ortho"))
-        spectrum = spectrum[..., 1 : 1 + max(MIN_BINS, int(form.band * form.window))]
-        bins = max(MIN_BINS, -(-spectrum.shape[2] * form.channels // MAX_BANDS))
+        spectrum = spectrum[..., 1 : 1 + kept]
+        bins = max(MIN_BINS, -(-spectrum.shape[2] * self.preprocessing.channels // MAX_BANDS))
         return F.avg_pool1d(spectrum, bins, ceil_mode=True).log1p().flatten(1)

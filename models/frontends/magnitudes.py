@@ -18,9 +18,9 @@ class Magnitudes(FrontEnd):
 class BandMagnitudes(FrontEnd):
     """The magnitudes at positive frequencies, averaged into at most `bands` for each channel."""
 
-    def __init__(self, form: Preprocessing, bands: int) -> None:
-        super().__init__(form)
-        self.bands = min(form.window // 2, bands)
+    def __init__(self, preprocessing: Preprocessing, bands: int) -> None:
+        super().__init__(preprocessing)
+        self.bands = min(preprocessing.window // 2, bands)
 
     def forward(self, batch: Inputs) -> Tensor:
         magnitudes = torch.fft.rfft(batch.windows, norm="ortho").abs()[..., 1:]

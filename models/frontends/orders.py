@@ -31,8 +31,8 @@ class Orders(FrontEnd):
 
     orders: Tensor
 
-    def __init__(self, form: Preprocessing) -> None:
-        super().__init__(form)
+    def __init__(self, preprocessing: Preprocessing) -> None:
+        super().__init__(preprocessing)
         self.register_buffer("orders", torch.tensor(ORDERS), persistent=False)
 
     def forward(self, batch: Inputs) -> Tensor:
@@ -48,7 +48,7 @@ class Orders(FrontEnd):
     def shaft(self, batch: Inputs, power: Tensor) -> Tensor:
         """Estimate the shaft's turns per window [windows, 1] from the spectra [windows, bins]."""
         turns = torch.arange(1, power.shape[1] + 1, dtype=power.dtype, device=power.device)
-        seconds = self.form.window / batch.rate if batch.rate else None
+        seconds = self.preprocessing.window / batch.rate if batch.rate else None
         most = min(MOST_TURNS, FASTEST_SHAFT * seconds) if seconds else MOST_TURNS
         possible = (turns >= FEWEST_TURNS) & (turns <= max(most, FEWEST_TURNS))
         background = power[:, :MOST_TURNS].median(1, keepdim=True).values
@@ -85,9 +85,9 @@ class LowLines(FrontEnd):
     POINTS = 48
     axis: Tensor
 
-    def __init__(self, form: Preprocessing) -> None:
-        super().__init__(form)
-        lines = min(MOST_TURNS, form.window // 2)
+    def __init__(self, preprocessing: Preprocessing) -> None:
+        super().__init__(preprocessing)
+        lines = min(MOST_TURNS, preprocessing.window // 2)
         axis = logarithmic_axis(lines, 1, lines - 1, self.POINTS, width=0.12)
         self.register_buffer("axis", axis, persistent=False)
 

@@ -22,9 +22,9 @@ class Relations(FrontEnd):
     pairs: Tensor
     bands: Tensor
 
-    def __init__(self, form: Preprocessing) -> None:
-        super().__init__(form)
-        count, lines = form.channels, form.window // 2
+    def __init__(self, preprocessing: Preprocessing) -> None:
+        super().__init__(preprocessing)
+        count, lines = preprocessing.channels, preprocessing.window // 2
         pairs = [(a, b) for a in range(count) for b in range(a + 1, min(count, a + 1 + REACH))]
         band = ((lines / torch.arange(1, lines + 1)).log2() // 2).clamp_max(BANDS - 1)
         bands = (band.unsqueeze(1) == torch.arange(BANDS)) / lines
@@ -32,7 +32,7 @@ class Relations(FrontEnd):
         self.register_buffer("bands", bands, persistent=False)
 
     def forward(self, batch: Inputs) -> Tensor:
-        if self.form.channels == 1:
+        if self.preprocessing.channels == 1:
             return batch.windows[:, 0, :0]
         levels = relative_power(batch.standardized().windows).squeeze(2).log()
         spectra = frame_spectra(unit_variance(batch.windows))
@@ -45,12 +45,12 @@ class WithRelations(FrontEnd):
     """The features of a front end that drops phase, followed by the channels' relations."""
 
     def __init__(self, front: FrontEnd) -> None:
-        super().__init__(front.form)
-        self.front, self.relations = front, Relations(front.form)
+        super().__init__(front.preprocessing)
+        self.front, self.relations = front, Relations(front.preprocessing)
 
     def forward(self, batch: Inputs) -> Tensor:
         features = self.front(batch)
-        if self.form.channels == 1:
+        if self.preprocessing.channels == 1:
             return features
         relations = self.relations(batch)
         if features.dim() == 3:  # a sequence gets the same relations at every step

@@ -25,10 +25,10 @@ class Spectrogram(FrontEnd):
     to learn the pattern over time as well.
     """
 
-    def __init__(self, form: Preprocessing, frames: int) -> None:
-        super().__init__(form)
-        self.hop = max(MIN_HOP, form.window // frames)
-        self.steps, self.size = form.window // self.hop, HOPS_PER_FRAME * self.hop
+    def __init__(self, preprocessing: Preprocessing, frames: int) -> None:
+        super().__init__(preprocessing)
+        self.hop = max(MIN_HOP, preprocessing.window // frames)
+        self.steps, self.size = preprocessing.window // self.hop, HOPS_PER_FRAME * self.hop
 
     def forward(self, batch: Inputs) -> Tensor:
         windows = batch.windows

@@ -19,9 +19,9 @@ class LogSpectrum(FrontEnd):
 
     FLOOR = 1e-2  # added before the logarithm, as a share of the channel's mean power
 
-    def __init__(self, form: Preprocessing, bands: int) -> None:
-        super().__init__(form)
-        self.bands = min(bands, form.window // 2)
+    def __init__(self, preprocessing: Preprocessing, bands: int) -> None:
+        super().__init__(preprocessing)
+        self.bands = min(bands, preprocessing.window // 2)
 
     def forward(self, batch: Inputs) -> Tensor:
         power = frame_power(batch.windows.unfold(2, 2 * self.bands, self.bands)).mean(2)
@@ -40,10 +40,10 @@ class CoarseSpectrum(FrontEnd):
     FLOOR = 1e-4
 
     def forward(self, batch: Inputs) -> Tensor:
-        form = self.form
-        bands = min(self.BANDS, form.window // (2 * self.FRAMES), MAX_FEATURES // form.channels)
+        window, channels = self.preprocessing.window, self.preprocessing.channels
+        bands = min(self.BANDS, window // (2 * self.FRAMES), MAX_FEATURES // channels)
         power = frame_power(unit_variance(batch.windows).unfold(2, 2 * bands, bands)).mean(2)
-        kept = slice(bands // SKIPPED, max(2, round(2 * USABLE * form.band * bands)))
+        kept = slice(bands // SKIPPED, max(2, round(2 * USABLE * self.preprocessing.band * bands)))
         level = (power[..., kept] + self.FLOOR).log()
         return (level - level.mean(2, keepdim=True)).flatten(1)
 

@@ -24,7 +24,7 @@ class Output(NamedTuple):
 
 
 class Network(nn.Module):
-    """Built as `Network(labels, form, **settings)`, where `form` is the run's `Preprocessing`.
+    """Built as `Network(labels, preprocessing, **settings)`.
 
     A subclass defines `classify`. It gets a batch, whose paths have at most `context` windows, and
     in training the `targets` [windows, tasks], with -1 where a label is missing.
@@ -59,23 +59,28 @@ class Network(nn.Module):
         self.direct: DirectPath | None = None
 
     def add_heads(
-        self, form: Preprocessing, rhythm: bool, taper: bool, dropout: float, direct: Sequence[str]
+        self,
+        preprocessing: Preprocessing,
+        rhythm: bool,
+        taper: bool,
+        dropout: float,
+        direct: Sequence[str],
     ) -> None:
         """Add the default recipe's rhythm head and direct path, if they are asked for.
 
         Each is trained independently of the rest. `Model` combines their outputs with the scores.
 
         Args:
-            form: The run's preprocessing.
+            preprocessing: The run's window, sample rate, band and number of channels.
             rhythm: Whether to add the rhythm head.
             taper: Whether that head fades out the ends of a window; see `EnvelopeSpectrum`.
             dropout: The share of the envelope spectrum's lines that it hides in training.
             direct: The names of the direct path's front ends. With none, there is no direct path.
         """
         if rhythm:
-            self.rhythm = Rhythm(form, self.tasks["fault"], taper, dropout)
+            self.rhythm = Rhythm(preprocessing, self.tasks["fault"], taper, dropout)
         if direct:
-            self.direct = DirectPath(form, len(self.table), direct)
+            self.direct = DirectPath(preprocessing, len(self.table), direct)
 
     def classify(self, batch: Inputs, targets: Tensor | None) -> Output:
         raise NotImplementedError

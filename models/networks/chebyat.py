@@ -30,7 +30,7 @@ class ChebyAT(PathNetwork):
     def __init__(
         self,
         labels: Labels,
-        form: Preprocessing,
+        preprocessing: Preprocessing,
         *,
         standardize: bool = True,
         symmetrize: str = "operator",
@@ -42,8 +42,8 @@ class ChebyAT(PathNetwork):
         line_dropout: float = 0.0,
         direct: Sequence[str] = (),
     ) -> None:
-        super().__init__(labels, form, standardize, bands)
-        self.add_heads(form, rhythm, taper, line_dropout, direct)
+        super().__init__(labels, preprocessing, standardize, bands)
+        self.add_heads(preprocessing, rhythm, taper, line_dropout, direct)
         classes = len(labels.classes)
         self.reconstruction_weight = reconstruction_weight
         # The degree is the mean of in-degree and out-degree. A path's last node has an out-degree

@@ -72,9 +72,11 @@ class DBN(Network):
     recipes = MTAGCN_RECIPES
     task_heads = ("models.{}.head",)
 
-    def __init__(self, labels: Labels, form: Preprocessing, *, standardize: bool = True) -> None:
+    def __init__(
+        self, labels: Labels, preprocessing: Preprocessing, *, standardize: bool = True
+    ) -> None:
         super().__init__(labels, standardize)
-        self.front = WithRelations(BandMagnitudes(form, MAX_BANDS))
+        self.front = WithRelations(BandMagnitudes(preprocessing, MAX_BANDS))
         bands = self.front.width
         self.norm = nn.BatchNorm1d(bands, affine=False)
         self.models = nn.ModuleList(OneTask(bands, outputs) for outputs in self.tasks.values())

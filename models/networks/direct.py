@@ -30,9 +30,11 @@ class DirectPath(nn.Module):
     features + 1] the one that weights them.
     """
 
-    def __init__(self, form: Preprocessing, classes: int, front_ends: Sequence[str]) -> None:
+    def __init__(
+        self, preprocessing: Preprocessing, classes: int, front_ends: Sequence[str]
+    ) -> None:
         super().__init__()
-        fronts = [front_end_class(name)(form) for name in front_ends]
+        fronts = [front_end_class(name)(preprocessing) for name in front_ends]
         self.fronts = nn.ModuleList(fronts)
         widths = [front.width for front in fronts]
         # For each feature: the name of its front end, and that front end's `use`.

@@ -20,13 +20,13 @@ class TwoLayers(PathNetwork):
     def __init__(
         self,
         labels: Labels,
-        form: Preprocessing,
+        preprocessing: Preprocessing,
         *,
         standardize: bool = True,
         width: int = 1024,
         bands: int | None = None,
     ) -> None:
-        super().__init__(labels, form, standardize, bands)
+        super().__init__(labels, preprocessing, standardize, bands)
         self.convs = nn.ModuleList(self.layer(inputs, width) for inputs in (self.inputs, width))
         self.norms = nn.ModuleList(NormReLU(width) for _ in self.convs)
         self.dense = fg.nn.Linear(width, width // 2)
@@ -61,7 +61,7 @@ class SChebyNet(ChebyNet):
     def __init__(
         self,
         labels: Labels,
-        form: Preprocessing,
+        preprocessing: Preprocessing,
         *,
         standardize: bool = True,
         symmetrize: str = "operator",
@@ -69,7 +69,7 @@ class SChebyNet(ChebyNet):
         bands: int | None = None,
     ) -> None:
         self.symmetrize = symmetrize
-        super().__init__(labels, form, standardize=standardize, width=width, bands=bands)
+        super().__init__(labels, preprocessing, standardize=standardize, width=width, bands=bands)
 
 
 class GAT(TwoLayers):

@@ -24,11 +24,13 @@ class JLCNN(Network):
     recipes = MTAGCN_RECIPES
     task_heads = ("heads.{}",)
 
-    def __init__(self, labels: Labels, form: Preprocessing, *, standardize: bool = True) -> None:
+    def __init__(
+        self, labels: Labels, preprocessing: Preprocessing, *, standardize: bool = True
+    ) -> None:
         super().__init__(labels, standardize)
-        first = first_block(form, WIDTHS[0], KERNEL)
+        first = first_block(preprocessing, WIDTHS[0], KERNEL)
         self.trunk = nn.ModuleList([first, *(ConvBlock(*p, KERNEL) for p in pairwise(WIDTHS))])
-        flat = WIDTHS[-1] * math.ceil(first.steps(form.window) / POOL ** len(WIDTHS))
+        flat = WIDTHS[-1] * math.ceil(first.steps(preprocessing.window) / POOL ** len(WIDTHS))
         self.dense = nn.ModuleList(fg.nn.Linear(flat, HIDDEN) for _ in labels.tasks)
         self.heads = nn.ModuleList(fg.nn.Linear(HIDDEN, n) for n in self.tasks.values())
 

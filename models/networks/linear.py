@@ -13,10 +13,10 @@ from models.networks.direct import DirectPath
 class Linear(Network):
     """A direct path with no neural network beside it. It is fitted in seconds, and never saved."""
 
-    def __init__(self, labels: Labels, form: Preprocessing, *, context: int = 1) -> None:
+    def __init__(self, labels: Labels, preprocessing: Preprocessing, *, context: int = 1) -> None:
         super().__init__(labels, standardize=False)
         self.context = context
-        self.direct: DirectPath = DirectPath(form, len(labels.classes), list(FRONT_ENDS))
+        self.direct: DirectPath = DirectPath(preprocessing, len(labels.classes), list(FRONT_ENDS))
 
     def forward(self, batch: Inputs, targets: Tensor | None = None) -> Output:
         features = self.direct.features(batch)

@@ -37,9 +37,9 @@ class ReceptiveFields(nn.Module):
 class OneTask(nn.Module):
     """A CNN turns each window into a node, which is linked to the five most like it."""
 
-    def __init__(self, form: Preprocessing, outputs: int) -> None:
+    def __init__(self, preprocessing: Preprocessing, outputs: int) -> None:
         super().__init__()
-        first = first_block(form, CHANNELS[0], 15)
+        first = first_block(preprocessing, CHANNELS[0], 15)
         self.cnn = nn.ModuleList([first, *(ConvBlock(*pair, 3) for pair in pairwise(CHANNELS))])
         self.embed = fg.nn.Linear(CHANNELS[-1], FEATURES)
         self.graph = TopKGraph(k=5)
@@ -66,9 +66,13 @@ class MRFGCN(Network):
     recipes = MTAGCN_RECIPES
     task_heads = ("models.{}.head",)
 
-    def __init__(self, labels: Labels, form: Preprocessing, *, standardize: bool = True) -> None:
+    def __init__(
+        self, labels: Labels, preprocessing: Preprocessing, *, standardize: bool = True
+    ) -> None:
         super().__init__(labels, standardize)
-        self.models = nn.ModuleList(OneTask(form, outputs) for outputs in self.tasks.values())
+        self.models = nn.ModuleList(
+            OneTask(preprocessing, outputs) for outputs in self.tasks.values()
+        )
 
     def classify(self, batch: Inputs, targets: Tensor | None) -> Output:
         x = batch.windows.mT

@@ -51,9 +51,9 @@ class GraphBlock(nn.Module):
 class Stem(nn.Module):
     """Maps a batch of windows to [B, steps, MIXED]: a spectrogram, then a 1x1 convolution."""
 
-    def __init__(self, form: Preprocessing, frames: int, link_bands: bool) -> None:
+    def __init__(self, preprocessing: Preprocessing, frames: int, link_bands: bool) -> None:
         super().__init__()
-        spectrogram = Spectrogram(form, frames)
+        spectrogram = Spectrogram(preprocessing, frames)
         self.steps, self.levels = spectrogram.steps, WithRelations(spectrogram)
         self.bands = BandGraph() if link_bands else nn.Identity()
         self.mix = ConvBlock(self.levels.width * (TERMS if link_bands else 1), MIXED, 1)
@@ -97,7 +97,7 @@ class MTAGCN(Network):
     With the default arguments this is the paper's network.
 
     Args:
-        labels, form, standardize: As for `Network`.
+        labels, preprocessing, standardize: As for `Network`.
         nodes: Whether the nodes of the graph blocks are the "time" steps or the "channels". With
             "bands", one `BandGraph` on the spectrogram replaces the graph blocks.
         attention: The branches' channel attention: "eca", or "se" for squeeze and excitation.
@@ -122,7 +122,7 @@ class MTAGCN(Network):
     def __init__(
         self,
         labels: Labels,
-        form: Preprocessing,
+        preprocessing: Preprocessing,
         *,
         standardize: bool = True,
         nodes: str = "time",
@@ -139,11 +139,15 @@ class MTAGCN(Network):
         direct: Sequence[str] = (),
     ) -> None:
         super().__init__(labels, standardize)
-        self.add_heads(form, rhythm, taper, line_dropout, direct)
+        self.add_heads(preprocessing, rhythm, taper, line_dropout, direct)
         self.weights = {"fault": fault_weight, "severity": severity_weight}
         self.joint_loss = joint_loss and len(labels.tasks) > 1
-        self.front = Stem(form, frames, link_bands=nodes == "bands") if frames else None
-        steps, channels = (self.front.steps, MIXED) if self.front else (form.window, form.channels)
+        self.front = Stem(preprocessing, frames, link_bands=nodes == "bands") if frames else None
+        steps, channels = (
+            (self.front.steps, MIXED)
+            if self.front
+            else (preprocessing.window, preprocessing.channels)
+        )
         self.trunk = nn.ModuleList(
             nn.Sequential(
                 ConvBlock(inputs, width, kernel),

@@ -26,9 +26,11 @@ class MTCNN(Network):
     recipes = MTAGCN_RECIPES
     task_heads = ("heads.{}",)
 
-    def __init__(self, labels: Labels, form: Preprocessing, *, standardize: bool = True) -> None:
+    def __init__(
+        self, labels: Labels, preprocessing: Preprocessing, *, standardize: bool = True
+    ) -> None:
         super().__init__(labels, standardize)
-        self.trunk = nn.Sequential(first_block(form, *TRUNK[0], STRIDE), *_blocks(*TRUNK))
+        self.trunk = nn.Sequential(first_block(preprocessing, *TRUNK[0], STRIDE), *_blocks(*TRUNK))
         self.branches = nn.ModuleList(
             nn.Sequential(*_blocks(TRUNK[-1], *BRANCH)) for _ in labels.tasks
         )

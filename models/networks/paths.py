@@ -25,10 +25,12 @@ class PathNetwork(Network):
     recipes = CHEBYAT_RECIPES
 
     def __init__(
-        self, labels: Labels, form: Preprocessing, standardize: bool, bands: int | None
+        self, labels: Labels, preprocessing: Preprocessing, standardize: bool, bands: int | None
     ) -> None:
         super().__init__(labels, standardize)
-        self.front = WithRelations(LogSpectrum(form, bands) if bands else Magnitudes(form))
+        self.front = WithRelations(
+            LogSpectrum(preprocessing, bands) if bands else Magnitudes(preprocessing)
+        )
         self.inputs = self.front.width
         self.graph = PathGraph()
 

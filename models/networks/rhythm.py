@@ -28,9 +28,11 @@ class Rhythm(nn.Module):
     harmonics and sidebands. The spectrum is also shifted at random, to imitate other speeds.
     """
 
-    def __init__(self, form: Preprocessing, faults: int, taper: bool, dropout: float) -> None:
+    def __init__(
+        self, preprocessing: Preprocessing, faults: int, taper: bool, dropout: float
+    ) -> None:
         super().__init__()
-        self.envelope = EnvelopeSpectrum(form, taper)
+        self.envelope = EnvelopeSpectrum(preprocessing, taper)
         self.dropout = dropout
         self.filters = fg.nn.Linear(TAPS, FILTERS)
         self.norm = NormReLU(FILTERS)

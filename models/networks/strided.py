@@ -26,11 +26,13 @@ class StridedBlock(nn.Module):
         return self.norm(self.conv(as_image(x)).squeeze(2).mT.contiguous(), pool)
 
 
-def first_block(form: Preprocessing, outputs: int, kernel: int, stride: int = 1) -> StridedBlock:
+def first_block(
+    preprocessing: Preprocessing, outputs: int, kernel: int, stride: int = 1
+) -> StridedBlock:
     """The first block of a CNN, which reads [B, window, channels].
 
     For a window longer than the paper's, its kernel and stride grow in proportion, so the later
     layers cost no more than they do in the paper.
     """
-    stretch = math.ceil(form.window / PAPER_WINDOW)
-    return StridedBlock(form.channels, outputs, kernel * stretch, stride * stretch)
+    stretch = math.ceil(preprocessing.window / PAPER_WINDOW)
+    return StridedBlock(preprocessing.channels, outputs, kernel * stretch, stride * stretch)

@@ -6,12 +6,11 @@ from functools import partial
 from typing import Any
 
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 
 from models.data.labels import natural_order
 from models.reports.experiment_text import Panel, Report
 from models.reports.feature_map import draw_map
-from models.reports.page import colour, figure, percent_axis, render, side_legend
+from models.reports.page import colour, epoch_axis, figure, percent_axis, render, side_legend
 
 
 def experiment_page(report: Report) -> str:
@@ -46,8 +45,7 @@ def _over_epochs(panels: list[Panel], value: Callable[[Any], float], axes: Axes)
         if values := [value(row["validation"]) for row in panel.history]:
             epochs = range(1, len(values) + 1)
             (lines[panel.model],) = axes.plot(epochs, values, ".-", color=colour(index))
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    axes.set_xlabel("epoch")
+    epoch_axis(axes)
     side_legend(axes, list(lines.values()), list(lines))
 
 

@@ -11,7 +11,7 @@ from models.data.source import title
 from models.diagnosis.baseline import Baseline
 from models.diagnosis.envelope import envelope_spectra
 from models.diagnosis.examiner import Examiner, Finding
-from models.diagnosis.indicators import first_channel, mean_periodogram, rms_and_kurtosis
+from models.diagnosis.indicators import mean_periodogram, rms_and_kurtosis
 from models.diagnosis.model import Model
 from models.diagnosis.profiles import fine_spectra, whole_windows
 from models.diagnosis.verdict import Verdict
@@ -40,7 +40,7 @@ def file_figures(examiner: Examiner, finding: Finding) -> dict[str, str]:
         "Envelope spectrum": partial(_envelope, finding, fault_frequencies(examiner, recording)),
         "Waveform": partial(_waveform, recording),
     }
-    if first_channel(recording).size > 2 * CLOSE_UP:
+    if recording.first_channel.size > 2 * CLOSE_UP:
         drawings["Waveform, close up"] = partial(_close_up, recording)
         drawings["RMS and kurtosis"] = partial(_levels, recording)
     if model and verdict and len(verdict.deviations) > 1:
@@ -77,11 +77,11 @@ def _mark_orders(recording: Recording, axes: Axes, count: int) -> None:
 
 def _spectrum(model: Model | Baseline | None, recording: Recording, axes: Axes) -> None:
     """Draw the spectrum at the run's resolution, so that it compares with the healthy range."""
-    signal, rate = first_channel(recording), recording.sample_rate
+    signal, rate = recording.first_channel, recording.sample_rate
     window = min(signal.size, SPECTRUM_WINDOW)
     if model:
-        run = model.preprocessing
-        signal, rate, window = run.apply(recording), run.sample_rate or rate, run.window
+        signal, window = model.preprocessing.apply(recording), model.preprocessing.window
+        rate = model.preprocessing.sample_rate or rate
         draw_reference(model, axes, rate)
     windows = whole_windows(signal, window)[:, 0]
     frequencies, densities = fine_spectra(windows[:: -(-len(windows) // SPECTRUM_WINDOWS)])
@@ -94,7 +94,7 @@ def _spectrum(model: Model | Baseline | None, recording: Recording, axes: Axes) 
 
 
 def _low_frequencies(recording: Recording, axes: Axes) -> None:
-    signal, rate, shaft = first_channel(recording), recording.sample_rate or 1, _shaft(recording)
+    signal, rate, shaft = recording.first_channel, recording.sample_rate or 1, _shaft(recording)
     top = min(rate / 2, (ORDERS + 0.5) * shaft if shaft else 300 if recording.sample_rate else 0.02)
     size = min(signal.size, round(POINTS / 2 * rate / top))
     frequencies = rfftfreq(4 * size, 1 / rate)
@@ -118,7 +118,7 @@ def _envelope(finding: Finding, marks: dict[str, float], axes: Axes) -> None:
         axes.plot(*found.T, "v", color="black", markersize=4, zorder=4)
     else:
         shaft = max(_shaft(recording) or top / 20, top / 100)
-        spectrum = next(envelope_spectra(first_channel(recording), rate, shaft, top))
+        spectrum = next(envelope_spectra(recording.first_channel, rate, shaft, top))
     axes.plot(spectrum.frequencies, spectrum.heights, color="black", linewidth=0.6, zorder=3)
     lines = []
     for index, frequency in enumerate(marks.values()):
@@ -136,7 +136,7 @@ def _stretches(recording: Recording, least: int) -> tuple[np.ndarray, np.ndarray
 
     Returns the time of each stretch's middle, and the samples as [stretches, samples].
     """
-    signal = first_channel(recording)
+    signal = recording.first_channel
     size = min(signal.size, max(least, -(-signal.size // POINTS)))
     count = signal.size // size
     times = (np.arange(count) + 0.5) * size / (recording.sample_rate or 1)
@@ -151,7 +151,7 @@ def _waveform(recording: Recording, axes: Axes) -> None:
 
 
 def _close_up(recording: Recording, axes: Axes) -> None:
-    start = first_channel(recording)[:CLOSE_UP]
+    start = recording.first_channel[:CLOSE_UP]
     axes.plot(np.arange(start.size) / (recording.sample_rate or 1), start, linewidth=0.5)
     axes.set(xlabel=_time_unit(recording), ylabel=plain(recording.unit or "amplitude"), xmargin=0)
 
@@ -170,9 +170,9 @@ def _levels(recording: Recording, axes: Axes) -> None:
 
 def _steps(model: Model | Baseline, verdict: Verdict) -> tuple[np.ndarray, np.ndarray]:
     """The edges of at most POINTS groups of consecutive windows, as indices and as times."""
-    run, count = model.preprocessing, len(verdict.deviations)
+    count = len(verdict.deviations)
     edges = np.linspace(0, count, min(count, POINTS) + 1, dtype=int)
-    return edges, edges * run.window / (run.sample_rate or verdict.recording.sample_rate or 1)
+    return edges, edges * model.preprocessing.window_duration(verdict.recording)
 
 
 def _deviations(model: Model | Baseline, verdict: Verdict, axes: Axes) -> None:

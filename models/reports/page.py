@@ -11,7 +11,7 @@ import matplotlib
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from models.errors import printable
 from models.reports.wording import percent
@@ -66,6 +66,12 @@ def chart(draw: Callable[[Axes], object]) -> str:
 def colour(index: int) -> tuple[float, float, float, float]:
     """Ten strong colours, then their ten pale partners."""
     return matplotlib.colormaps["tab20"](2 * (index % 10) + index // 10 % 2)
+
+
+def epoch_axis(axes: Axes) -> None:
+    """Label the x axis as epochs, with ticks at whole numbers."""
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.set_xlabel("epoch")
 
 
 def percent_axis(axes: Axes) -> None:

@@ -4,11 +4,10 @@ from functools import partial
 from typing import Any
 
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 
 from models.reports import wording
 from models.reports.feature_map import draw_map
-from models.reports.page import figure, percent_axis, render
+from models.reports.page import epoch_axis, figure, percent_axis, render
 
 
 def run_page(record: dict[str, Any], points: dict[str, Any] | None) -> str:
@@ -38,8 +37,7 @@ def _over_epochs(record: dict[str, Any], curves: dict[str, list[float]], axes: A
     for name, values in curves.items():
         axes.plot(range(1, len(values) + 1), values, ".-", label=name)
     axes.axvline(record["best_epoch"], color="grey", linestyle=":", label="epoch kept")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    axes.set_xlabel("epoch")
+    epoch_axis(axes)
     axes.legend()
 
 

@@ -30,7 +30,7 @@ _FOR_NETWORKS = {"model", "recipe", "epochs", "split", "test_on", "stride", *NET
 
 
 def has_one_class(data: Data, options: Options) -> bool:
-    classes = {(source.fault, source.severity) for source in data.sources}
+    classes = {source.fault_and_severity for source in data.sources}
     return len(classes) == 1 and not options.predict_condition
 
 
@@ -44,7 +44,7 @@ def train_baseline(options: Options, data: Data) -> tuple[dict[str, Any], Path]:
         raise FlagError(f"--healthy {listing(others)}: the only class is {label}")
     if not (options.healthy or is_healthy_word(label)):
         notes.append(f"the only class, '{label}', is taken to be the healthy one")
-    if given := sorted(n for n in _FOR_NETWORKS if getattr(options, n) != getattr(Options, n)):
+    if given := sorted(filter(options.is_given, _FOR_NETWORKS)):
         notes.append(f"one class needs no network, so these go unused: {listing(map(flag, given))}")
     notes += to_one_unit(recordings)
 

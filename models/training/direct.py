@@ -65,7 +65,7 @@ def fit_direct(
         return source.training(changes, MULTIPLES[level])
 
     @cache
-    def fit(method: Method, level: int = 0) -> np.ndarray:
+    def fit(method: Method, level: int) -> np.ndarray:
         columns = np.isin(path.uses, method.uses)
         examples = draw(method.equaliser_db[level], level)
         if method.clean and level == 0:
@@ -78,7 +78,7 @@ def fit_direct(
         columns |= path.uses == "in_noise"
         return (weights + regression(examples, columns, PENALTIES[level], method.selective)) / 2
 
-    method = _choose_method(lambda m: validation.errors(fit(m)), len(validation.classes))
+    method = _choose_method(lambda m: validation.errors(fit(m, 0)), len(validation.classes))
 
     # Without augmentation there is only the classifier for clean windows, which is copied to all.
     levels = range(len(NOISE_LEVELS) if augmentation else 1)

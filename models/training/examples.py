@@ -24,15 +24,19 @@ class ExampleSource:
     """Turns a split's windows into `Examples`. `count` is the base number of training windows."""
 
     def __init__(self, path: DirectPath, data: Prepared, seed: int) -> None:
-        self.path, self.data, self.form = path, data, data.preprocessing
+        self.path, self.data, self.preprocessing = path, data, data.preprocessing
         self.rng = np.random.default_rng(seed)
-        self.batch_size = max(1, BATCH_SAMPLES // (self.form.window * self.form.channels))
+        self.batch_size = max(
+            1, BATCH_SAMPLES // (self.preprocessing.window * self.preprocessing.channels)
+        )
         self.segments, self.classes = _fully_labelled(data.split.train, data.labels)
         signals = [segment.signal for segment in self.segments]
-        self.sampler = Sampler(signals, self.classes[:, None], self.form.window, data.stride)
+        self.sampler = Sampler(
+            signals, self.classes[:, None], self.preprocessing.window, data.stride
+        )
         fewest = FEWEST_PER_CLASS * len(data.labels.classes)
         # To bound time and memory, there are fewer windows if each has more than four channels.
-        most = MOST * 4 // max(4, self.form.channels)
+        most = MOST * 4 // max(4, self.preprocessing.channels)
         self.count = max(fewest, min(4 * int(self.sampler.counts.sum()), most))
         self.limit = max(self.count, MAX_MULTIPLE * most)
 
@@ -46,7 +50,7 @@ class ExampleSource:
             for left in range(min(multiple * self.count, self.limit), 0, -self.batch_size):
                 batch = self.sampler.draw(min(left, self.batch_size), 1, True, self.rng)
                 if augmentation:
-                    batch.windows = augmentation(batch, self.form.band, self.rng)
+                    batch.windows = augmentation(batch, self.preprocessing.band, self.rng)
                 yield batch
 
         return self._examples(batches(), self.segments, self.classes, share_with_speed=0.5)
@@ -54,7 +58,9 @@ class ExampleSource:
     def validation(self) -> Examples:
         """Every window of the validation part, unchanged."""
         segments, classes = _fully_labelled(self.data.split.validation, self.data.labels)
-        batches = in_order([s.signal for s in segments], self.form.window, 1, self.batch_size)
+        batches = in_order(
+            [s.signal for s in segments], self.preprocessing.window, 1, self.batch_size
+        )
         return self._examples(batches, segments, classes, share_with_speed=1.0)
 
     @torch.no_grad()
@@ -68,7 +74,7 @@ class ExampleSource:
         rpm, device = speeds(segments), self.path.gate.device
         features, owners = [np.zeros((0, self.path.gate.shape[1]), np.float32)], [classes[:0]]
         for batch in batches:
-            inputs = as_inputs(batch, self.form.sample_rate, rpm, device)
+            inputs = as_inputs(batch, self.preprocessing.sample_rate, rpm, device)
             assert inputs.rpm is not None
             hide_speed = self.rng.random(len(batch.owners)) >= share_with_speed
             inputs.rpm[torch.from_numpy(hide_speed)] = 0
@@ -79,6 +85,6 @@ class ExampleSource:
 
 def _fully_labelled(segments: list[Segment], labels: Labels) -> tuple[list[Segment], np.ndarray]:
     """The segments whose labels name exactly one class, and the number of each one's class."""
-    allowed = labels.allowed(labels.encode([labels.of(s.recording.source) for s in segments]))
+    allowed = labels.allowed(labels.targets(s.recording.source for s in segments))
     kept = np.flatnonzero(allowed.sum(axis=1) == 1)
     return [segments[i] for i in kept], allowed[kept].argmax(axis=1)

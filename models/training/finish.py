@@ -9,7 +9,7 @@ from models.data.segment import Segment
 from models.data.selection import labels_of
 from models.data.splits import Split
 from models.diagnosis.checkpoint import load_classifier
-from models.diagnosis.evaluation import score_segments
+from models.diagnosis.evaluation import judge_segments
 from models.diagnosis.metrics import evaluate_segments, measure, truth_of
 from models.diagnosis.model import Model
 from models.reports.feature_map import feature_map
@@ -54,7 +54,7 @@ def finish(
     }
     # Add the verdicts on files. A random split tests scattered windows, which make up no file.
     if not brief and data.split.kind != "random":
-        record["test"] = score_segments(model, data.split.test)[0]
+        record["test"] = judge_segments(model, data.split.test)[0]
     page = run_page(record, None if brief else map_of_test(model, data, context))
     write_atomically(run / REPORT, page.encode())
     write_json(run / METRICS, record)

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 
 from models.data.augment import Augmentation
-from models.diagnosis.familiarity import Familiarity
 from models.diagnosis.model import Model
+from models.diagnosis.resemblance import Resemblance
 from models.networks import LINEAR, network_class
 from models.networks.direct import DirectPath
 from models.training.classifiers import regression
@@ -25,14 +25,13 @@ def fit_linear(options: Options, data: Prepared, trained: DirectPath | None = No
     `trained` is that network's own direct path, if it has one. Where fitting the baseline would
     only repeat the same computation, its weights are copied.
     """
-    network = network_class(options.model)
     # The baseline gives no verdicts on files, so it needs no record of the training spectra.
-    no_spectra = Familiarity(np.zeros((0, 0), np.float32), np.inf)
-    settings = {"context": network.context}
+    no_spectra = Resemblance({})
+    settings = {"context": network_class(options.model).context}
     model = Model(LINEAR, settings, data.labels, data.preprocessing, no_spectra)
     path = model.network.direct
     assert path is not None
-    augmentation = network.recipes[options.recipe].augmentation
+    augmentation = options.chosen_recipe.augmentation
     if augmentation and data.split.kind == "part":
         _fit_for_unseen_parts(path, data, augmentation, options.seed)
     elif trained and not options.start_from and np.array_equal(trained.names, path.names):

@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
 import tyro
 from tyro.conf import Suppress
@@ -22,8 +22,11 @@ from models.cli import (
 from models.data.flags import READING_FLAGS, ReadingFlags
 from models.data.sizes import MAX_WINDOW, MIN_WINDOW
 from models.errors import InputError
-from models.networks import NETWORKS
+from models.networks import NETWORKS, network_class
 from models.storage import OPTIONS, read_json
+
+if TYPE_CHECKING:
+    from models.networks.recipe import Recipe
 
 ModelName = Annotated[str, tyro.conf.arg(metavar="NAME", help=f"One of {', '.join(NETWORKS)}.")]
 SplitName = Annotated[
@@ -128,9 +131,18 @@ class Options(ReadingFlags):
         unused = NETWORK_FLAGS - set(self.settings)
         unused |= set(READING_FLAGS) if self.data is None else set()
         for name in sorted(unused):
-            if getattr(self, name) != getattr(Options, name):
+            if self.is_given(name):
                 needs = f"with --model {self.model}" if name in NETWORK_FLAGS else "without --data"
                 raise FlagError(f"{flag(name)} has no effect {needs}")
+
+    def is_given(self, name: str) -> bool:
+        """Whether the flag `name` differs from its default."""
+        return getattr(self, name) != getattr(type(self), name)
+
+    @property
+    def chosen_recipe(self) -> "Recipe":
+        """The network's recipe that --recipe names. This imports torch."""
+        return network_class(self.model).recipes[self.recipe]
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-MOST_RECORDINGS = 4  # after this many changes of shape, capturing costs more than it saves
+MOST_CAPTURES = 4  # after this many changes of shape, capturing costs more than it saves
 # How far a replayed step may differ from an ordinary one, relative to the norm of all gradients.
 # Some of torch's kernels add in an order that varies from run to run.
 TOLERANCE = 1e-2
@@ -69,7 +69,7 @@ def _copy(value: Any) -> Any:
     return value.clone() if isinstance(value, Tensor) else value
 
 
-class _Recording(NamedTuple):
+class _Captured(NamedTuple):
     conditions: list[Any]  # it is valid while these stay the same
     arguments: list[Any]  # the tensors that it reads
     replay: Callable[[], None]
@@ -89,21 +89,21 @@ class Gradients:
 
     def __init__(self, network: nn.Module, replay: bool, note: Callable[[str], None]) -> None:
         self.network, self.replays, self.note = network, replay, note
-        self._recording: _Recording | None = None
-        self._recordings = 0
+        self._captured: _Captured | None = None
+        self._capture_count = 0
 
     def __call__(self, *arguments: Any) -> dict[str, Tensor]:
         """The losses are detached, and are valid until the next call."""
-        recording = self._recording_for(arguments) if self.replays else None
-        if recording is None:
+        captured = self._captured_for(arguments) if self.replays else None
+        if captured is None:
             return self._eager(arguments)
-        for recorded, given in zip(recording.arguments, _parts(arguments), strict=True):
+        for buffer, given in zip(captured.arguments, _parts(arguments), strict=True):
             if isinstance(given, Tensor):
-                recorded.copy_(given)
-        recording.replay()
-        for parameter, gradient in zip(self.network.parameters(), recording.gradients, strict=True):
+                buffer.copy_(given)
+        captured.replay()
+        for parameter, gradient in zip(self.network.parameters(), captured.gradients, strict=True):
             parameter.grad = gradient
-        return recording.losses
+        return captured.losses
 
     def _eager(self, arguments: tuple[Any, ...]) -> dict[str, Tensor]:
         self.network.zero_grad()
@@ -111,8 +111,8 @@ class Gradients:
         torch.stack(list(losses.values())).sum().backward()
         return {name: loss.detach() for name, loss in losses.items()}
 
-    def _recording_for(self, arguments: tuple[Any, ...]) -> _Recording | None:
-        """A recording holds addresses and sizes, so it is made again if any of them has changed."""
+    def _captured_for(self, arguments: tuple[Any, ...]) -> _Captured | None:
+        """A CUDA graph holds addresses and sizes, so it is captured again if any has changed."""
         network = self.network
         conditions: list[Any] = [network.training]
         conditions += [
@@ -121,20 +121,20 @@ class Gradients:
         conditions += [
             (t.data_ptr(), t.requires_grad) for t in (*network.parameters(), *network.buffers())
         ]
-        if self._recording is None or self._recording.conditions != conditions:
-            self._recording = None  # frees its memory first
+        if self._captured is None or self._captured.conditions != conditions:
+            self._captured = None  # frees its memory first
             try:
-                self._recording = self._record(_copy(arguments), conditions)
+                self._captured = self._capture(_copy(arguments), conditions)
             except RuntimeError as error:
                 self.replays = False
                 reason = str(error).strip().partition("\n")[0]
                 self.note(f"training goes on without a CUDA graph, which is slower: {reason}")
-        return self._recording
+        return self._captured
 
-    def _record(self, arguments: tuple[Any, ...], conditions: list[Any]) -> _Recording:
+    def _capture(self, arguments: tuple[Any, ...], conditions: list[Any]) -> _Captured:
         """Captures a step, and checks one replay against the step itself."""
-        self._recordings += 1
-        if self._recordings > MOST_RECORDINGS:
+        self._capture_count += 1
+        if self._capture_count > MOST_CAPTURES:
             raise RuntimeError("the batches or the network keep changing")
         parameters = list(self.network.parameters())
 
@@ -152,7 +152,7 @@ class Gradients:
             if not (got - want).norm() <= TOLERANCE * want.norm():
                 raise RuntimeError("a replayed step differs from the step itself")
         gradients = [parameter.grad for parameter in parameters]
-        return _Recording(conditions, _parts(arguments), replay, losses, gradients)
+        return _Captured(conditions, _parts(arguments), replay, losses, gradients)
 
     @contextmanager
     def _restoring_state(self) -> Iterator[None]:

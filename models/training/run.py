@@ -23,7 +23,6 @@ from models.diagnosis.limits import fit_resemblance
 from models.diagnosis.model import Model
 from models.diagnosis.reading import trained_channel, trained_unit
 from models.errors import InputError
-from models.networks import network_class
 from models.networks.recipe import Recipe
 from models.reports import terminal
 from models.storage import METRICS, MODEL, STATE, read_json
@@ -64,7 +63,7 @@ def train(
         unfinished = team.from_leader(_unfinished(options) if team.leads else None)
         start = None if unfinished else open_start(options)
         options = start.options(options) if start else options
-        recipe = network_class(options.model).recipes[options.recipe]
+        recipe = options.chosen_recipe
         if data is None:
             if has_one_class(read := read_data(options), options):
                 return _healthy_baseline(options, read) if team.leads else None
@@ -165,7 +164,7 @@ def _finished(options: Options, data: Prepared | None) -> dict[str, Any] | None:
         if isinstance(model, Baseline) or has_one_class(read, options):
             fingerprint = read.fingerprint
         else:
-            recipe = network_class(options.model).recipes[options.recipe]
+            recipe = options.chosen_recipe
             fingerprint = prepare(replace(options, window=window), recipe, read).fingerprint
         if fingerprint != record.get("fingerprint", fingerprint):
             raise InputError(f"{run}: was trained on other data than this; start a new run")

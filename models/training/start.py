@@ -51,11 +51,11 @@ class Start:
         were learnt with them. The recordings that it was trained on are listed, so that the split
         can keep them out of the test.
         """
-        form, rate = self.earlier.preprocessing, working_rate(recordings, given.resample)
-        if rate and form.sample_rate and not given.resample and rate > form.sample_rate:
-            given = replace(given, resample=form.sample_rate)
-            rate = form.sample_rate
-        window = given.window or choose_window(recordings, rate, wanted=form.window)[0]
+        earlier, rate = self.earlier.preprocessing, working_rate(recordings, given.resample)
+        if rate and earlier.sample_rate and not given.resample and rate > earlier.sample_rate:
+            given = replace(given, resample=earlier.sample_rate)
+            rate = earlier.sample_rate
+        window = given.window or choose_window(recordings, rate, wanted=earlier.window)[0]
         seen = {recording.digest for recording in recordings} & set(self.earlier.trained_on)
         return replace(given, window=window, trained_before=tuple(sorted(seen)))
 
@@ -105,8 +105,8 @@ class Start:
             notes.append(f"{self.run} read {names[0]}, and this run reads {names[1]}")
         if _rates_differ(before, now):
             rates = [
-                f"{form.sample_rate:g} Hz" if form.sample_rate else "an unknown sample rate"
-                for form in (before, now)
+                f"{rate:g} Hz" if rate else "an unknown sample rate"
+                for rate in (before.sample_rate, now.sample_rate)
             ]
             notes.append(
                 f"{self.run} works at {rates[0]}, and this run at {rates[1]}, so what it learnt "

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from models import cli
-from models.data.segment import Segment, speeds
-from models.data.windows import Sampler, joined
+from models.data.segment import Segment, joined, speeds
+from models.data.windows import Sampler
 from models.diagnosis.metrics import measure, truth_of
 from models.diagnosis.model import Model
 from models.errors import InputError
@@ -55,8 +55,7 @@ class Trainer:
         self.optimizer = _optimizer(model.network, recipe)
 
     def _targets(self, segments: list[Segment]) -> np.ndarray:
-        labels = self.model.labels
-        return labels.encode([labels.of(segment.recording.source) for segment in segments])
+        return self.model.labels.targets(segment.recording.source for segment in segments)
 
     def train_epoch(self, epoch: int, go_on: Callable[[], bool]) -> dict[str, float] | None:
         """Train one epoch, and return the mean of each loss.
@@ -88,11 +87,11 @@ class Trainer:
         augment = self.recipe.augmentation
         size = max(2, math.ceil(self.recipe.batch / self.team.size))
         batch = self.sampler.draw(size, self.model.network.context, augment is not None, rng)
-        form, device = self.data.preprocessing, self.team.device
+        preprocessing, device = self.data.preprocessing, self.team.device
         if augment:
-            batch.windows = augment(batch, form.band, rng)
+            batch.windows = augment(batch, preprocessing.band, rng)
         targets = torch.from_numpy(self.targets[batch.owners]).to(device)
-        return as_inputs(batch, form.sample_rate, self.rpm, device), targets
+        return as_inputs(batch, preprocessing.sample_rate, self.rpm, device), targets
 
     def _learning_rate(self, done: float) -> float:
         if not self.recipe.anneal:

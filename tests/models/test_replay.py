@@ -111,7 +111,7 @@ def test_new_shapes_are_recorded_but_not_for_ever(monkeypatch):
     network, graphs, sizes = Network(), StandIn(monkeypatch), (9, 9, 12, 9, 12, 9, 12)
     got, notes = train(network, True, sizes)
     assert_same_training(got, train(network, False, sizes)[0])
-    assert graphs.captures == replay.MOST_RECORDINGS and "keep changing" in notes[0]
+    assert graphs.captures == replay.MOST_CAPTURES and "keep changing" in notes[0]
 
 
 def test_a_parameter_that_has_moved_is_recorded_again(monkeypatch):

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from models.data.augment import Augmentation, add_noise
 from models.data.labels import learn_labels
-from models.data.segment import Segment
+from models.data.segment import Segment, joined
 from models.data.source import Source
-from models.data.windows import Batch, Sampler, in_order, joined
+from models.data.windows import Batch, Sampler, in_order
 from models.errors import InputError
 from tests.models.samples import recording
 

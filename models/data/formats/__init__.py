@@ -67,9 +67,19 @@ def opening_bytes(path: Path, count: int = 4096) -> bytes:
         return b""
 
 
+def extension(path: Path) -> str:
+    """The extension in lower case, or "". A final number, as in 2004.02.12, is not one."""
+    return "" if path.suffix[1:].isdecimal() else path.suffix.lower()
+
+
+def reader_by_extension(path: Path) -> str:
+    """The reader that the extension suggests, without opening the file; "text" if it is unknown."""
+    return READERS.get(extension(path), "text")
+
+
 def format_of(path: Path) -> str:
     """The reader's name: by the extension, in any letter case, or else by the first bytes."""
-    if (reader := READERS.get(path.suffix.lower(), "text")) != "text":
+    if (reader := reader_by_extension(path)) != "text":
         return reader
     start = opening_bytes(path, 256)
     return next((name for name, s in _SIGNATURES.items() if re.match(s, start, re.S)), "text")
@@ -78,11 +88,11 @@ def format_of(path: Path) -> str:
 def is_recording(path: Path) -> bool:
     """Whether a file that was found in a folder should be read as a recording.
 
-    The extension decides. A file without one (a number, as in 2004.02.12, does not count) is read
-    if it starts like a known format, or if over a third of its first bytes are digits.
+    The extension decides. A file without one is read if it starts like a known format, or if over a
+    third of its first bytes are digits.
     """
-    if path.suffix and not path.suffix[1:].isdecimal():
-        return path.suffix.lower() in READERS
+    if suffix := extension(path):
+        return suffix in READERS
     start = opening_bytes(path)
     return format_of(path) != "text" or 3 * len(re.findall(rb"\d", start)) > len(start)
 

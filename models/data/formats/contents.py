@@ -9,6 +9,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from models.data.formats.names import is_position
 from models.errors import InputError
 
 MAX_COLUMNS = 1024
@@ -75,9 +76,8 @@ class Column:
 
     name: str
     data: Array
-    problem: str | None = (
-        None  # why it cannot be used; this is an error only if the column is chosen
-    )
+    # Why it cannot be used. This is an error only if the column is chosen.
+    problem: str | None = None
     unit: str | None = None
     interval: float | None = None  # seconds between samples, if the file states it per column
     clock: "Column | None" = None  # its time column, if the file links the two
@@ -98,8 +98,7 @@ class Column:
 
     @property
     def is_unnamed(self) -> bool:
-        """Whether its name is only a position, as in "2" or "matrix:2"."""
-        return self.name.rpartition(":")[2].isdecimal()
+        return is_position(self.name)
 
 
 @dataclass

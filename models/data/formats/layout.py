@@ -30,9 +30,8 @@ class Layout:
     padded: bool
     names: Row  # empty if there is no header
     units: Row
-    ambiguous_line: (
-        int | None
-    )  # the number of a line that was taken for a heading, but could be a sample
+    # The number of a line that was taken for a heading, but could be a sample.
+    ambiguous_line: int | None
 
 
 def find_layout(lines: list[str], flags: ReadingFlags) -> Layout:

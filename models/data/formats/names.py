@@ -48,6 +48,11 @@ def seconds_in(unit: str) -> float | None:
     return next((value for names, value in _SECONDS.items() if re.fullmatch(names, key)), None)
 
 
+def is_position(name: str) -> bool:
+    """Whether a column's name is only its position, as in "2" or "matrix:2"."""
+    return name.rpartition(":")[2].isdecimal()
+
+
 def is_unit(text: str) -> bool:
     return bool(seconds_in(text) or _SIGNAL_UNIT.fullmatch(text) or _BRACKETS.match(text))
 

@@ -21,7 +21,7 @@ from models.data.formats.contents import (
     check_size,
     unreadable,
 )
-from models.data.formats.rows import label_column, labels_of
+from models.data.formats.rows import label_column, row_labels
 from models.data.formats.settings import read_settings
 from models.data.sizes import MIN_WINDOW
 from models.errors import InputError, listing
@@ -69,7 +69,7 @@ def read(path: Path, flags: ReadingFlags) -> Contents:
         chosen = lists if len(lists) == 1 else [name for name in lists if name == flags.channel]
         if not chosen:
             raise InputError(f"has several channels; choose one with --channel: {listing(lists)}")
-        labels = labels_of(contents.columns, label_column(contents.columns, flags))
+        labels = row_labels(contents.columns, label_column(contents.columns, flags))
         rows = [np.asarray(row, float).reshape(-1) for row in cells(chosen[0]).to_numpy()]
         contents.windows = Windows(rows, labels)
     return contents

@@ -52,7 +52,7 @@ def _holds_labels(column: Column) -> bool:
     return column.kind in "OUSb" or bool(whole)
 
 
-def labels_of(columns: list[Column], fault: Column | None) -> dict[str, list[str]]:
+def row_labels(columns: list[Column], fault: Column | None) -> dict[str, list[str]]:
     """Each row's labels, under the names of a manifest's columns."""
     named = {plain_name(c.name): c for c in columns if plain_name(c.name) in _OTHER_LABELS}
     named |= {"fault": fault} if fault else {}
@@ -85,7 +85,7 @@ def find_windows(contents: Contents, flags: ReadingFlags, is_table: bool) -> Non
     if forced or (fault and (not timed or columns[0].size < len(columns))):
         samples = _sample_columns([column for column in columns if column is not fault])
         rows = np.stack([column.values for column in samples], axis=1)
-        contents.windows = Windows(rows, labels_of(columns, fault))
+        contents.windows = Windows(rows, row_labels(columns, fault))
     elif len(columns) > MAX_COLUMNS:
         raise InputError(too_many_columns(len(columns)))
     elif not flags.rows and (fault or not timed):

@@ -18,7 +18,7 @@ from models.data.formats.contents import (
     values_of,
 )
 from models.data.formats.names import seconds_in
-from models.data.formats.rows import label_column, labels_of
+from models.data.formats.rows import label_column, row_labels
 from models.data.formats.settings import read_settings
 from models.data.formats.time_columns import mentions_time
 from models.data.sizes import MIN_WINDOW
@@ -203,11 +203,11 @@ def _windows(variables: Mapping[str, Any], flags: ReadingFlags) -> Windows | Non
         if shape[1 - axis] >= MIN_WINDOW and (beside := vectors(axis)):
             fault = label_column(beside, flags)
             if fault and (axis == 0 or len(set(fault.values)) < fault.size):
-                return Windows(rows(axis), labels_of(beside, fault))
+                return Windows(rows(axis), row_labels(beside, fault))
     if shape[1] < MIN_WINDOW:
         return None
     if flags.label_column:  # the labels are one of the matrix's columns
         fault = label_column([Column(str(i), x) for i, x in enumerate(rows(1))], flags)
         assert fault is not None
-        return Windows(np.delete(rows(), int(fault.name), axis=1), labels_of([], fault))
-    return Windows(rows(), labels_of(vectors(0), None)) if flags.rows == "windows" else None
+        return Windows(np.delete(rows(), int(fault.name), axis=1), row_labels([], fault))
+    return Windows(rows(), row_labels(vectors(0), None)) if flags.rows == "windows" else None
