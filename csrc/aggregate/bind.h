@@ -22,10 +22,6 @@ struct EdgeChecker : Checker {
         sums(accumulator(type)),
         width(features.shape[1]) {}
 
-  Csr pattern(A ptr, A col, A edge, int64_t cols) const {
-    require(edge.present, "edge is missing");
-    return csr(ptr, col, edge, cols);
-  }
   const void* rows(A a, const char* name, int64_t count) const {
     return dense(a, name, type, {count, width});
   }
@@ -54,7 +50,7 @@ struct EdgeChecker : Checker {
   // The part of a step that all the hops of a recurrence share.
   StepArgs matrix(A ptr, A col, A edge, A weight, A row_scale, A col_scale, A diagonal,
                   bool skip_loops, A x) const {
-    const Csr csr = pattern(ptr, col, edge, x.shape[0]);
+    const Csr csr = this->csr(ptr, col, edge, x.shape[0]);
     const bool shared = diagonal.shape[0] == 1;
     require(!diagonal.present || csr.rows == csr.cols, "a diagonal needs a square matrix");
     return {type,
@@ -82,7 +78,7 @@ void bind_scales(pybind11::class_<Backend>& kernels) {
   kernels.def("degree_scale", [](Backend& self, A ptr, A col, A edge, bool skip_loops,
                                  bool absolute, A weight, A added, A degree, A scale, A negated) {
     const EdgeChecker c(self, "degree_scale", weight);
-    const Csr csr = c.pattern(ptr, col, edge, 0);
+    const Csr csr = c.csr(ptr, col, edge, 0);
     const Dtype t = c.sums;
     self.run(
         DegreeScaleArgs{
@@ -96,7 +92,7 @@ void bind_scales(pybind11::class_<Backend>& kernels) {
                                           bool absolute, A weight, A degree, A scale, A grad,
                                           A grad_negated, A grad_weight) {
     const EdgeChecker c(self, "degree_scale_backward", weight);
-    const Csr csr = c.pattern(ptr, col, edge, 0);
+    const Csr csr = c.csr(ptr, col, edge, 0);
     const Dtype t = c.sums;
     self.run(DegreeScaleBackwardArgs{t, csr, skip_loops, absolute,
                                      c.dense(weight, "weight", t, {csr.capacity}),
@@ -113,7 +109,7 @@ void bind_scales(pybind11::class_<Backend>& kernels) {
                                      A twice, A weight, A row_scale, A col_scale, A grad_weight,
                                      A weighted, A grad_row_scale) {
     const EdgeChecker c(self, "factor_gradients", once);
-    const Csr csr = c.pattern(ptr, col, edge, col_scale.shape[0]);
+    const Csr csr = c.csr(ptr, col, edge, col_scale.shape[0]);
     const Dtype t = c.sums;
     const int64_t edges = csr.capacity, heads = c.width;
     ask_for_huge_pages(grad_weight);
@@ -171,7 +167,7 @@ void bind_aggregate(pybind11::class_<Backend>& kernels) {
   kernels.def("edge_dot", [](Backend& self, A ptr, A col, A edge, bool skip_loops, A a, A b,
                              A weight, A best, A out) {
     const EdgeChecker c(self, "edge_dot", a);
-    const Csr csr = c.pattern(ptr, col, edge, b.shape[0]);
+    const Csr csr = c.csr(ptr, col, edge, b.shape[0]);
     c.require(out.present, "out is missing");
     c.require(weight.present == best.present, "weight and best come together");
     c.require(!weight.present || c.heads(weight) == c.heads(out), "weight must have out's shape");
@@ -185,7 +181,7 @@ void bind_aggregate(pybind11::class_<Backend>& kernels) {
   kernels.def("row_max", [](Backend& self, A ptr, A col, A edge, A weight, bool smallest, A x,
                             A out, A ties) {
     const EdgeChecker c(self, "row_max", x);
-    const Csr csr = c.pattern(ptr, col, edge, x.shape[0]);
+    const Csr csr = c.csr(ptr, col, edge, x.shape[0]);
     const int64_t rows = csr.rows;
     self.run(RowMaxArgs{c.type, csr, c.width, c.heads(weight), c.weights_of_maximum(weight, csr),
                         smallest, c.rows(x, "x", csr.cols),
@@ -197,7 +193,7 @@ void bind_aggregate(pybind11::class_<Backend>& kernels) {
   kernels.def("row_max_backward",
               [](Backend& self, A ptr, A col, A edge, A weight, A x, A out, A share, A grad) {
                 const EdgeChecker c(self, "row_max_backward", x);
-                const Csr csr = c.pattern(ptr, col, edge, out.shape[0]);
+                const Csr csr = c.csr(ptr, col, edge, out.shape[0]);
                 self.run(RowMaxBackwardArgs{c.type, csr, c.width, c.heads(weight),
                                             c.weights_of_maximum(weight, csr),
                                             c.rows(x, "x", csr.rows), c.rows(out, "out", csr.cols),
@@ -209,7 +205,7 @@ void bind_aggregate(pybind11::class_<Backend>& kernels) {
   kernels.def("edge_add", [](Backend& self, A ptr, A col, A edge, bool padded, A own, A other,
                              A per_edge, A best, A out) {
     const EdgeChecker c(self, "edge_add", own);
-    const Csr csr = c.pattern(ptr, col, edge, other.shape[0]);
+    const Csr csr = c.csr(ptr, col, edge, other.shape[0]);
     c.require(!best.present || (per_edge.present && !other.present), "best needs only per_edge");
     self.run(EdgeAddArgs{c.type, csr, c.width, padded, c.rows(own, "own", csr.rows),
                          c.optional_rows(other, "other", csr.cols),
@@ -223,7 +219,7 @@ void bind_aggregate(pybind11::class_<Backend>& kernels) {
                                    double negative_slope, A source, A target, A per_edge, A value,
                                    A scale, A out, A derivatives) {
     const EdgeChecker c(self, "activation_sum", source);
-    const Csr csr = c.pattern(ptr, col, edge, source.shape[0]);
+    const Csr csr = c.csr(ptr, col, edge, source.shape[0]);
     self.run(ActivationArgs{c.type, csr, c.width, activation_at(c, activation), negative_slope,
                             c.optional_rows(target, "target", csr.rows), nullptr,
                             c.rows(source, "source", csr.cols),
@@ -241,7 +237,7 @@ void bind_aggregate(pybind11::class_<Backend>& kernels) {
                                     double negative_slope, A source, A target, A per_edge, A value,
                                     A scale, A grad, A grad_source, A grad_per_edge, A grad_value) {
         const EdgeChecker c(self, "activation_sum_backward", source);
-        const Csr csr = c.pattern(ptr, col, edge, grad.shape[0]);
+        const Csr csr = c.csr(ptr, col, edge, grad.shape[0]);
         self.run(ActivationArgs{c.type, csr, c.width, activation_at(c, activation), negative_slope,
                                 c.rows(source, "source", csr.rows),
                                 c.optional_rows(value, "value", csr.rows),

@@ -38,7 +38,6 @@ struct AttentionChecker : Checker {
   }
 
   Csr pattern(const CsrArrays& arrays, int64_t cols) const {
-    require(arrays[2].present, "edge is missing");
     return csr(arrays[0], arrays[1], arrays[2], cols);
   }
   void* features(A a, const char* name, int64_t rows, bool needed = true) const {
@@ -118,7 +117,6 @@ void bind_attention(pybind11::class_<Backend>& kernels) {
   kernels.def("softmax_backward",
               [](Backend& self, const CsrArrays& rows, A weights, A grad, A out) {
                 const Checker c = self.checker("edge_softmax", weights);
-                c.require(rows[2].present, "edge is missing");
                 const Csr csr = c.csr(rows[0], rows[1], rows[2], 0);
                 const Dtype dtype = accumulator(weights.dtype);
                 const int64_t heads = weights.shape[1];

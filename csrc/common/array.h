@@ -13,6 +13,8 @@
 
 namespace fg {
 
+constexpr uint8_t kDtypeBits[] = {32, 64, 16, 16, 32, 64};  // in the order of Dtype
+
 inline Dtype accumulator(Dtype dtype) { return dtype == Dtype::F64 ? Dtype::F64 : Dtype::F32; }
 
 struct Array {
@@ -48,8 +50,7 @@ inline void ask_for_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] s
 
 inline void ask_for_huge_pages(A a) {
   if (!a.present || a.device >= 0) return;
-  constexpr int kSizes[] = {4, 8, 2, 2, 4, 8};  // in the order of Dtype
-  size_t bytes = kSizes[int(a.dtype)];
+  size_t bytes = kDtypeBits[int(a.dtype)] / 8;
   for (int d = 0; d < a.dims; ++d) bytes *= a.shape[d];
   ask_for_huge_pages(a.data, bytes);
 }
@@ -96,9 +97,10 @@ struct Checker {
   Csr csr(const Array& ptr, const Array& col, const Array& edge, int64_t cols) const {
     const int64_t rows = ptr.shape[0] - 1, capacity = col.shape[0];
     require(rows >= 0, "ptr must not be empty");
+    require(edge.present, "edge is missing");
     return {dense<int32_t>(ptr, "ptr", Dtype::I32, {rows + 1}),
             dense<int32_t>(col, "col", Dtype::I32, {capacity}),
-            optional<int32_t>(edge, "edge", Dtype::I32, {capacity}),
+            dense<int32_t>(edge, "edge", Dtype::I32, {capacity}),
             rows,
             cols,
             capacity,
@@ -146,9 +148,8 @@ struct pybind11::detail::type_caster<fg::Array> {
     using namespace fg::dlpack;
     // In the order of fg::Dtype.
     constexpr uint8_t kKinds[] = {kFloat, kFloat, kFloat, kBfloat, kInt, kInt};
-    constexpr uint8_t kBits[] = {32, 64, 16, 16, 32, 64};
     int type = 0;
-    while (type < 6 && (view.kind != kKinds[type] || view.bits != kBits[type])) ++type;
+    while (type < 6 && (view.kind != kKinds[type] || view.bits != fg::kDtypeBits[type])) ++type;
     if (type < 6) dtype = fg::Dtype(type);
     return type < 6;
   }

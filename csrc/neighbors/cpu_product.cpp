@@ -18,7 +18,7 @@ template <class T>
 class Product {
  public:
   using V = Vec<T>;
-  static constexpr int W = kLanes<T>;
+  static constexpr int W = kLanes<T>, kAtOnce = Best<T>::kMostAtOnce;
   BestLists<T> lists;
 
   // Offers the candidates [begin, end) to `count` groups of queries. If those candidates are
@@ -41,7 +41,7 @@ class Product {
         add_run(p, first, n, f, features);
       }
       for (int64_t g = 0; g < count; ++g)
-        for (int64_t j = 0; j < n; j += 32)
+        for (int64_t j = 0; j < n; j += kAtOnce)
           offer(groups[g], costs_ + j * row_stride_ + g, row_stride_, n - j, first + j);
       for (int64_t j = 0; mirrored && j < n; j += W)
         for (int64_t g = 0; g < count; ++g)
@@ -53,13 +53,13 @@ class Product {
  private:
   static void offer(Best<T>& best, const V* costs, int64_t stride, int64_t n, int64_t first) {
     const auto id = [=](int j) FG_LAMBDA { return first + j; };
-    if (n < 32) return best.offer_all(costs, stride, n, first, id);
-    V lowest[4];  // late in a search, one test of their minimum usually rules out all 32
+    if (n < kAtOnce) return best.offer_all(costs, stride, n, first, id);
+    V lowest[4];  // late in a search, one test of their minimum usually rules them all out
     FG_UNROLL
-    for (int j = 0; j < 32; ++j)
+    for (int j = 0; j < kAtOnce; ++j)
       lowest[j % 4] = min(costs[j * stride], j < 4 ? splat(kInfinity<T>) : lowest[j % 4]);
     if (at_most(min(min(lowest[0], lowest[1]), min(lowest[2], lowest[3])), best.bound(first)))
-      best.offer_all(costs, stride, 32, first, id);
+      best.offer_all(costs, stride, kAtOnce, first, id);
   }
 
   // Swaps the roles: offers group g's queries, as candidates, to the n points whose costs start at
