@@ -21,14 +21,14 @@ class DenseForward(Method):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         layer = self.layer
-        if len(args) == 1 and not kwargs and is_large(args[0]) and has_plain_forward(layer):
+        if len(args) == 1 and not kwargs and _is_worthwhile(args[0]) and has_plain_forward(layer):
             out = cpu_linear(args[0], layer.weight, layer.bias)
             if out is not None:
                 return out
         return self.plain(*args, **kwargs)
 
 
-def is_large(x: Any) -> bool:
+def _is_worthwhile(x: Any) -> bool:
     """Whether `x` is large enough to gain. False inside a scope, which replaces `linear` itself."""
     return type(x) is Tensor and may_defer() and current_scope() is None and x.numel() > 2**14
 

@@ -20,12 +20,17 @@ from .method import is_untouched
 # Up to this many edges, PyG's code takes no longer than sorting the edges would.
 FEW_EDGES_TO_SORT = 64
 
-# The supported layers and their default `node_dim`. The second group contains a user's network.
-_NODE_DIMS = {"GCNConv": -2, "ChebConv": -2, "SAGEConv": -2}
-_NODE_DIMS |= {"GATConv": 0, "GATv2Conv": 0, "TransformerConv": 0}
-_WITH_NETWORKS = {"GINConv": -2, "EdgeConv": -2, "DynamicEdgeConv": -2}
-_STEPS = ("forward", "message", "edge_update", "aggregate", "update", "__norm__", "propagate")
-_STEPS += ("edge_updater", "_index_select", "_check_input")  # type: ignore[assignment]
+# The supported layers and their default `node_dim`.
+_WITH_NETWORKS = ("GINConv", "EdgeConv", "DynamicEdgeConv")  # these contain a user's network
+_NODE_DIMS = {
+    **dict.fromkeys(("GCNConv", "ChebConv", "SAGEConv", *_WITH_NETWORKS), -2),
+    **dict.fromkeys(("GATConv", "GATv2Conv", "TransformerConv"), 0),
+}
+# The methods of PyG's layer that ours replaces. None of them may have been changed.
+_STEPS = (
+    *("forward", "message", "edge_update", "aggregate", "update", "__norm__", "propagate"),
+    *("edge_updater", "_index_select", "_check_input"),
+)
 _HOOKS = tuple(
     f"_{step}_forward_{kind}"
     for step in ("propagate", "message", "aggregate", "edge_update")
@@ -96,7 +101,7 @@ class Adapter:
             return False
         if layer.explain or layer.decomposed_layers != 1 or any(state[h] for h in _HOOKS):
             return False
-        if layer.node_dim != (_NODE_DIMS | _WITH_NETWORKS)[name]:
+        if layer.node_dim != _NODE_DIMS[name]:
             return False
         if self.aggr not in self.aggregations or state.get("cached"):
             return False
@@ -189,9 +194,7 @@ def adapter_for(layer: Any) -> Adapter | None:
     """An adapter for `layer` if its exact class is a supported PyG layer, and otherwise None."""
     kind = type(layer)
     name = kind.__name__
-    if not (
-        internals.is_from_pyg(kind) and name in _NODE_DIMS | _WITH_NETWORKS and hasattr(nn, name)
-    ):
+    if not (internals.is_from_pyg(kind) and name in _NODE_DIMS and hasattr(nn, name)):
         return None
     if not internals.is_known_version() or not all(h in vars(layer) for h in _HOOKS):
         return None

@@ -5,7 +5,7 @@ import torch
 from fastgraph.dispatch import triton_backend as kernels
 from fastgraph.ops.aggregate.activation import ACTIVATIONS
 from fastgraph.ops.attention.terms import Terms
-from fastgraph.ops.neighbors.op import METRICS
+from fastgraph.ops.neighbors.search import METRICS
 
 
 def empty(*shape, dtype=torch.float32):

@@ -7,14 +7,14 @@ from torch.nn.functional import leaky_relu
 from ...dispatch import accumulator, smaller
 from ...graph import Coo
 from ..aggregate.reference import gather, max_rows, sum_rows
-from .terms import Options, Terms
+from .terms import HEAD_STRIDE, MIX_A, MIX_B, Options, Terms, dropout_boost, dropout_threshold
 
 _LOW_32 = 0xFFFFFFFF
 
 
 def _mix(x: Tensor) -> Tensor:
-    x = ((x ^ (x >> 16)) * 0x7FEB352D) & _LOW_32
-    x = ((x ^ (x >> 15)) * 0x846CA68B) & _LOW_32
+    x = ((x ^ (x >> 16)) * MIX_A) & _LOW_32
+    x = ((x ^ (x >> 15)) * MIX_B) & _LOW_32
     return x ^ (x >> 16)
 
 
@@ -22,8 +22,8 @@ def kept(seed: Tensor, slots: int, heads: int, dropout: float) -> Tensor:
     """Dropout's mask [slots, heads], true where a weight is kept. It hashes (seed, slot, head)."""
     slot = torch.arange(slots, device=seed.device)[:, None]
     head = torch.arange(heads, device=seed.device)
-    bits = _mix((_mix(slot ^ seed[0].long()) + seed[1].long() + head * 0x9E3779B9) & _LOW_32)
-    return (bits >> 8) >= int(dropout * 2**24)
+    bits = _mix((_mix(slot ^ seed[0].long()) + seed[1].long() + head * HEAD_STRIDE) & _LOW_32)
+    return (bits >> 8) >= dropout_threshold(dropout)
 
 
 def with_loops(edges: Coo) -> Coo:
@@ -78,7 +78,7 @@ def attention(
     sent = gather(terms.value.to(accumulator(terms.value.dtype)), col)
     weight = before_dropout = softmax(_logits(edges, terms, sent, options), row, rows)
     if seed is not None:
-        boost = 1 / (1 - options.dropout) if options.dropout < 1 else 0
+        boost = dropout_boost(options.dropout)
         weight = weight * kept(seed, weight.shape[0], weight.shape[1], options.dropout) * boost
     out = sum_rows(weight[..., None] * _plus_edges(sent, terms.edge_value, row, rows), row, rows)
     return out.to(terms.value.dtype), weight if terms.key is None else before_dropout

@@ -4,6 +4,19 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+# The constants of dropout's hash, as in csrc/attention/attention.h.
+MIX_A, MIX_B, HEAD_STRIDE = 0x7FEB352D, 0x846CA68B, 0x9E3779B9
+
+
+def dropout_threshold(dropout: float) -> int:
+    """A weight is kept if its 24-bit hash is at least this."""
+    return int(dropout * 2**24)
+
+
+def dropout_boost(dropout: float) -> float:
+    """The factor on the weights that are kept."""
+    return 1 / (1 - dropout) if dropout < 1 else 0.0
+
 
 class Terms(NamedTuple):
     """The inputs that have gradients. The logit of the edge e = j -> i has one of three forms:

@@ -17,9 +17,11 @@ import triton.language as tl
 from torch import Tensor
 
 from ..aggregate.triton_walk import COUNTS, Walk, Work, columns, read
+from .terms import HEAD_STRIDE, MIX_A, MIX_B, dropout_boost, dropout_threshold
 
 WIDEST = 2048  # columns in a block: 8 for each thread of 8 warps
 SIZES = (*COUNTS, "capacity", "loops")
+_MIX_A, _MIX_B, _HEAD_STRIDE = tl.constexpr(MIX_A), tl.constexpr(MIX_B), tl.constexpr(HEAD_STRIDE)
 
 
 class Inputs(NamedTuple):
@@ -46,8 +48,7 @@ Options = tuple[float, float, bool, float]  # slope, scale, self loops and dropo
 
 def gather_inputs(terms: Sequence[Any], seed: Tensor | None, options: Options) -> Inputs:
     slope, scale, _, dropout = options
-    boost = 1 / (1 - dropout) if dropout < 1 else 0.0
-    numbers = (slope, scale, int(dropout * 2**24), boost)
+    numbers = (slope, scale, dropout_threshold(dropout), dropout_boost(dropout))
     return Inputs._make((*terms, seed, *map(float, numbers)))
 
 
@@ -190,8 +191,8 @@ def statistics(stats: tl.tensor, work: Work, HEADS: tl.constexpr) -> tl.tuple:
 
 @triton.jit
 def _mix(x: tl.tensor) -> tl.tensor:
-    x = (x ^ (x >> 16)) * 0x7FEB352D
-    x = (x ^ (x >> 15)) * 0x846CA68B
+    x = (x ^ (x >> 16)) * _MIX_A
+    x = (x ^ (x >> 15)) * _MIX_B
     return x ^ (x >> 16)
 
 
@@ -200,7 +201,7 @@ def dropped(inputs: Inputs, edges: Edges, values: tl.tensor) -> tl.tensor:
     """Applies dropout to `values`: dropped edges get 0, and the others are scaled up."""
     if inputs.seed is not None:
         bits = _mix(edges.id.to(tl.uint32) ^ tl.load(inputs.seed).to(tl.uint32))
-        bits += tl.load(inputs.seed + 1).to(tl.uint32) + edges.head.to(tl.uint32) * 0x9E3779B9
+        bits += tl.load(inputs.seed + 1).to(tl.uint32) + edges.head.to(tl.uint32) * _HEAD_STRIDE
         kept = (_mix(bits) >> 8).to(tl.float32) >= inputs.threshold
         values *= tl.where(kept, inputs.boost, 0.0)
     return values

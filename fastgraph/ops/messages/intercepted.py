@@ -80,10 +80,9 @@ class Call:
         if func is Tensor.expand_as and len(args) == 2 and args[0] is not first:
             return args[0].expand(first.shape)
         scope.log.op = self.name
+        # Tensors from an earlier round, such as PyG's `edge_update`, cannot join this one's forms.
         earlier = [x for x in self.deferred if x.step.edges is not scope.edges]
-        if (
-            0 < len(earlier) < len(self.deferred)
-        ):  # from an earlier round, such as PyG's `edge_update`
+        if 0 < len(earlier) < len(self.deferred):
             for x in earlier:
                 deferred.release(x, self.name, writes=calls.writes(func, kwargs))
             return scope.handle(func, args, kwargs)

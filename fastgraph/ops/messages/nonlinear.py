@@ -2,9 +2,9 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from ..aggregate import aggregate_activation
+from ..aggregate.activation_reference import activate
 from .edges import SOURCE, TARGET
 from .forms import Form, RowMap, Shape, Sum, Total
 
@@ -71,9 +71,7 @@ class Activated(Form):
         self.inner, self.name, self.slope = inner, name, slope
 
     def _activate(self, x: Tensor) -> Tensor:
-        if self.name == "leaky_relu":
-            return functional.leaky_relu(x, self.slope)
-        return getattr(torch if hasattr(torch, self.name) else functional, self.name)(x)
+        return activate(x, self.name, self.slope)
 
     def _build(self) -> Tensor:
         if self.name == "relu" and self.inner.built is None:

@@ -14,7 +14,9 @@ from ..aggregate import aggregate, edge_dot
 from ..aggregate.groups import group_totals
 from ..aggregate.operator import Operator, step, step_primitive
 from ..aggregate.reference import gather
-from .op import owners, search_points
+from .op import search_points
+from .reference import direct_score
+from .search import owners
 
 
 class _EdgeScores(torch.autograd.Function):
@@ -63,7 +65,7 @@ def _plain_edge_scores(
 ) -> Tensor:
     edges, points = incoming.coo(), points.to(accumulator(points.dtype))
     a, b = gather(points, edges.row), gather(points, edges.col)
-    score = (a - b).square().sum(1) if euclidean else (a * b).sum(1)
+    score = direct_score(a, b, euclidean)
     return score if factor is None else score * factor
 
 

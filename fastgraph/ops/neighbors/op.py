@@ -11,10 +11,8 @@ from ...dispatch import to_kernel_dtype
 from ...dispatch.eager import from_values, min_if_eager
 from ...dispatch.sizes import MAX_SIZE, is_within
 from . import ring
-from .search import METRICS, owners, search
+from .search import METRICS, search
 from .unit import unit_rows
-
-__all__ = ["METRICS", "Neighbors", "find_neighbors", "owners", "search_points", "topk_neighbors"]
 
 # A larger k is cut to the size of the largest graph. Reading that from `batch` waits for a GPU.
 _SMALL_K = 256
@@ -33,6 +31,11 @@ class Sets(NamedTuple):
     query_batch: Tensor | None  # [Q] int64
     base_batch: Tensor | None  # [N] int64
     graphs: int  # how many graphs of equal size the rows form, if there are no batch vectors
+
+    @property
+    def candidates(self) -> tuple[Tensor, Tensor | None]:
+        """The rows that are searched, and their batch vector."""
+        return (self.query, self.query_batch) if self.base is None else (self.base, self.base_batch)
 
 
 def checked_sets(
@@ -75,8 +78,7 @@ def checked_sets(
 
 def useful_k(sets: Sets, k: int, skip_self: bool) -> int:
     """`k`, less the columns of the result that could hold only padding. At least one is kept."""
-    points = sets.query if sets.base is None else sets.base
-    batch = sets.query_batch if sets.base is None else sets.base_batch
+    points, batch = sets.candidates
     k = min_if_eager(k, lambda: max(points.shape[0] // max(sets.graphs, 1) - skip_self, 1))
     if batch is None:
         return k

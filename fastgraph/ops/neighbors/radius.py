@@ -35,10 +35,7 @@ def _search_again(sets: Sets, rows: Tensor, k: int, limit: float, skip_self: boo
 
     The kernels cannot skip a query's own row here, so this finds one more and removes that row.
     """
-    among_itself = sets.base is None
-    base, base_batch = (
-        (sets.query, sets.query_batch) if among_itself else (sets.base, sets.base_batch)
-    )
+    base, base_batch = sets.candidates
     batch = None if sets.query_batch is None else sets.query_batch[rows]
     options = (1, k + skip_self, _EUCLIDEAN, False, limit)
     index = search(sets.query[rows], base, batch, base_batch, *options)[0]

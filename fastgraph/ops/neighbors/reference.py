@@ -10,7 +10,8 @@ from ..aggregate.reference import gather
 TAKEN = -2.0  # the distance of a point that has been sampled: `kTaken` in topk.h
 
 
-def _score(a: Tensor, b: Tensor, euclidean: bool) -> Tensor:
+def direct_score(a: Tensor, b: Tensor, euclidean: bool) -> Tensor:
+    """The squared distance or the dot product, over the last axis."""
     return (a - b).square().sum(-1) if euclidean else (a * b).sum(-1)
 
 
@@ -19,7 +20,7 @@ def pair_scores(query: Tensor, base: Tensor, index: Tensor, euclidean: bool) -> 
     found = index >= 0
     chosen = gather(base, torch.where(found, index, base.shape[0]).flatten())
     queries = torch.where(found[..., None], query[:, None], 0)
-    score = _score(queries, chosen.view(queries.shape), euclidean)
+    score = direct_score(queries, chosen.view(queries.shape), euclidean)
     finite = query.detach().isfinite().all(1, keepdim=True)
     padding = torch.where(finite, torch.inf if euclidean else -torch.inf, torch.nan)
     return torch.where(found, score, padding.to(score.dtype))
@@ -53,7 +54,7 @@ def select(
     first = torch.arange(graphs, device=base.device)[:, None, None] * size
 
     def rows(part: slice) -> Tensor:
-        score = _score(query[:, part, None], base[:, None], euclidean)
+        score = direct_score(query[:, part, None], base[:, None], euclidean)
         cost = score if euclidean else -score
         if limit < torch.inf:
             cost = cost.masked_fill(cost >= limit, torch.inf)
@@ -74,6 +75,6 @@ def farthest(x: Tensor, distance: Tensor, samples: int) -> Tensor:
     x, taken = x.to(distance.dtype), []
     for _ in range(samples):
         taken.append(distance.argmax()[None])
-        distance = torch.fmin(distance, _score(x, x[taken[-1]], True))
+        distance = torch.fmin(distance, direct_score(x, x[taken[-1]], True))
         distance = distance.index_fill(0, taken[-1], TAKEN)
     return torch.cat(taken)

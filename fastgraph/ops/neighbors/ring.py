@@ -13,9 +13,9 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from ...checks import FLOAT_TYPES
 from .search import METRICS, search
 
-_DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 _MUST_MATCH = ("width", "type", "k", "metric", "loop", "use of batch", "use of candidates")
 
 
@@ -41,8 +41,8 @@ def _check_together(
     except (TypeError, ValueError):
         _all_gather([-1] * (1 + len(_MUST_MATCH)), device, group)
         raise
-    points = sets.query if sets.base is None else sets.base
-    options = [_DTYPES.index(points.dtype), k, METRICS.index(metric), skip_self]
+    points = sets.candidates[0]
+    options = [FLOAT_TYPES.index(points.dtype), k, METRICS.index(metric), skip_self]
     uses = [sets.query_batch is not None, sets.base is not None]
     rows = _all_gather([*points.shape, *options, *uses], points.device, group)
     sizes, *columns = zip(*rows, strict=True)
@@ -85,8 +85,7 @@ def search_shards(
         raise TypeError(f"{op}: group must be a process group of this process, got {group!r}")
     sets, k, sizes = _check_together(op, shard, metric, skip_self, group)
     rank, ranks, starts = dist.get_rank(group), len(sizes), [0, *accumulate(sizes)]
-    own = (sets.query, sets.query_batch) if sets.base is None else (sets.base, sets.base_batch)
-    held, best = [x.detach().contiguous() for x in own if x is not None], None
+    held, best = [x.detach().contiguous() for x in sets.candidates if x is not None], None
     for step in range(ranks):
         owner = (rank - step) % ranks
         incoming, transfers = (

@@ -57,12 +57,18 @@ def scores(
 
 
 @triton.jit
+def ordered_bits(x: tl.tensor) -> tl.tensor:
+    """An int32 that sorts like the float32 `x`, and is the same for -0 and 0."""
+    bits = x.to(tl.int32, bitcast=True)
+    return tl.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
+
+
+@triton.jit
 def make_keys(
     score: tl.tensor, j: tl.tensor, limit: tl.tensor, DISTANCE: tl.constexpr
 ) -> tl.tensor:
     """The pairs' keys, or EMPTY where |score| is not under `limit`. -0 and 0 tie."""
-    bits = score.to(tl.int32, bitcast=True)
-    cost = tl.where(bits < 0, -(bits & 0x7FFFFFFF), bits) * (1 if DISTANCE else -1)
+    cost = ordered_bits(score) * (1 if DISTANCE else -1)
     return tl.where(tl.abs(score) < limit, (cost.to(tl.int64) << 32) | j, EMPTY)
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from ...dispatch.triton_launch import ceil_div, launch
 
 AXES = 4  # the most dimensions that the curve can have
-_ROWS, _SAMPLE = tl.constexpr(256), tl.constexpr(32)
+_AXES, _ROWS, _SAMPLE = tl.constexpr(AXES), tl.constexpr(256), tl.constexpr(32)
 
 
 @triton.jit(do_not_specialize=["points", "bits"])
@@ -21,7 +21,7 @@ def _curve_keys(
     Cells are cubes, and together cover eight times the spread of a sample without its extremes.
     Points outside go to the nearest cell.
     """
-    axis, n = tl.arange(0, 4)[:, None], tl.arange(0, _SAMPLE)[None, :].to(tl.int64)
+    axis, n = tl.arange(0, _AXES)[:, None], tl.arange(0, _SAMPLE)[None, :].to(tl.int64)
     # The offsets vary, so that equal graphs in a batch are not sampled only at their first points.
     sampled = (n * points + n * 0x3779B9 % points) // _SAMPLE
     sample = tl.load(x + sampled * WIDTH + axis, axis < WIDTH, 0.0).to(tl.float32)

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ...dispatch.triton_launch import launch, scratch
 from . import reference
+from .triton_best import ordered_bits
 from .triton_bounds import INFINITY
 from .triton_curve import AXES, curve_order
 
@@ -24,8 +25,7 @@ _NO_KEY = tl.constexpr(-(2**63))
 @triton.jit
 def _key(distance: tl.tensor, row: tl.tensor) -> tl.tensor:
     """A key that is greater for a farther point, and on a tie for the lower row."""
-    bits = distance.to(tl.int32, bitcast=True)
-    return (tl.where(bits < 0, -(bits & 0x7FFFFFFF), bits).to(tl.int64) << 32) | (0x7FFFFFFF - row)
+    return (ordered_bits(distance).to(tl.int64) << 32) | (0x7FFFFFFF - row)
 
 
 @triton.jit(do_not_specialize=["points", "slots"])
