@@ -14,18 +14,10 @@ import fastgraph as fg
 from benchmarks import peers
 from benchmarks.case import COMPILED, EAGER, OURS, RAW, Call, Case, Prepared, Work, on_new_edges
 from benchmarks.graphs import GRAPHS
-from benchmarks.topk_cases import matmul_knn_graph
+from benchmarks.step_cases import DynamicEdgeConv
 
 _CLOUD, _K = 1024, 20  # DynamicEdgeConv's points and neighbours
 _OWN_PEERS = {"ChebConv": (peers.CSR,), "GATv2Conv": (peers.TURBO,)}
-
-
-class _DynamicEdgeConv(pyg.EdgeConv):
-    """PyG's `DynamicEdgeConv` needs pyg-lib, so this replacement searches with matmul + topk."""
-
-    def forward(self, x: Tensor, batch: Tensor) -> Tensor:
-        clouds = x.detach().view(-1, _CLOUD, x.shape[1])
-        return super().forward(x, matmul_knn_graph(clouds, _K))
 
 
 @dataclass(frozen=True)
@@ -48,7 +40,7 @@ class Setting:
         mlp = torch.nn.Sequential(torch.nn.Linear(inputs, self.out), torch.nn.ReLU())
         if self.layer != "DynamicEdgeConv":
             return kind(mlp)
-        return kind(mlp, _K) if nn is fg.nn else _DynamicEdgeConv(mlp)
+        return kind(mlp, _K) if nn is fg.nn else DynamicEdgeConv(mlp, _K, _CLOUD)
 
     def work(self, nodes: int, edges: int) -> Work | None:
         """The work of the projections and the sums over edges. Training triples each product."""
