@@ -5,13 +5,12 @@ from functools import partial
 
 import pytest
 import torch
-from scipy.spatial import cKDTree
 
 import fastgraph as fg
 from benchmarks import graph_cases, layer_cases
 from benchmarks.case import OURS, Call, Case, Prepared, Work
 from benchmarks.layer_cases import Setting
-from benchmarks.topk_cases import MATMUL, matmul_topk
+from benchmarks.topk_cases import MATMUL, matmul_topk, scipy_tree
 
 FLASHLIB, HOST_TREE = "FlashLib", "cKDTree on the host"
 BF16 = torch.bfloat16
@@ -27,7 +26,7 @@ def _search(points: int, width: int, k: int, dtype: torch.dtype, device: torch.d
 
     def tree() -> Call:
         host = x[0].float().cpu().numpy()
-        return lambda: cKDTree(host, balanced_tree=False).query(host, k, workers=-1)[0] ** 2
+        return lambda: scipy_tree(host).query(host, k, workers=-1)[0] ** 2
 
     calls = {
         OURS: lambda: lambda: fg.topk_neighbors(x, k, "euclidean", loop=True).score,
