@@ -63,11 +63,11 @@ def differentiable(
     """
 
     def call(*arguments: Any) -> Any:
-        compiling = torch.compiler.is_dynamo_compiling()
-        if not kernel.has_kernel(arguments[0]) or (autocasts and is_autocast(arguments[0])):
-            if plain is not None:
-                return plain(*arguments)
-        elif torch.is_grad_enabled() and requires_grad(arguments):
+        x = arguments[0]
+        if plain is not None and (not kernel.has_kernel(x) or (autocasts and is_autocast(x))):
+            return plain(*arguments)
+        if torch.is_grad_enabled() and requires_grad(arguments) and kernel.has_kernel(x):
+            compiling = torch.compiler.is_dynamo_compiling()
             return function.apply(*(_without_repeats(arguments) if compiling else arguments))
         return function.forward(_NoBackward(len(arguments)), *arguments)
 

@@ -33,6 +33,13 @@ def is_ordinary(weight: torch.Tensor) -> bool:
     return type(weight) in (torch.nn.Parameter, torch.Tensor) or torch.compiler.is_compiling()
 
 
+def parameter(module: Any, name: str) -> Any:
+    """Returns `getattr(module, name)`, without torch's slow `__getattr__` if it is a parameter."""
+    if name in module._parameters and name not in module.__dict__:
+        return module._parameters[name]
+    return getattr(module, name)
+
+
 def is_plain(module: Any, kinds: Sequence[type]) -> bool:
     """Whether `module` is an unmodified instance of one of `kinds`, so its call may be skipped.
 

@@ -39,6 +39,7 @@ class Graph:
     padded: bool  # whether arrays over edges may end in dead slots
     batch: Tensor | None  # [N]: each node's graph, where `topk_graph` was given several
     absolute_degrees: bool
+    known_edges: Tensor | None = None  # [2, E]: the copy of `edge_index` that `as_graph` keeps
 
     def __init__(
         self,
@@ -111,6 +112,8 @@ class Graph:
     @property
     def edge_index(self) -> Tensor:
         """[2, E] int64, sources in row 0, in the order that the edges were given."""
+        if can_inspect(self.incoming.ptr) and self.known_edges is not None:
+            return self.known_edges.to(torch.long, copy=True, memory_format=torch.contiguous_format)
         edges = self.incoming.coo()
         return torch.stack([self.from_slot_values(edges.col), self.from_slot_values(edges.row)])
 
@@ -188,7 +191,7 @@ class Graph:
         return found[key]
 
     def __getstate__(self) -> dict[str, Any]:
-        left_out = ("_remembered", "live_slots_in_0_1")
+        left_out = ("_remembered", "known_edges", "live_slots_in_0_1")
         return {name: value for name, value in vars(self).items() if name not in left_out}
 
     def with_slot_weight(self, weight: Tensor | None) -> "Graph":

@@ -44,9 +44,10 @@ def _sorted_once(
             return found.graph
     with outside_inference_mode():
         graph = Graph.from_csr(sort_edges(op, edge_index, size))
-    _remember(id(edge_index), edge_index, contents := edge_index.clone(), graph)
+    graph.known_edges = contents = edge_index.clone()
+    _remember(id(edge_index), edge_index, contents, key, graph)
     if origin is not None:
-        _remember(-id(origin), origin, contents, graph)
+        _remember(-id(origin), origin, contents, key, graph)
     return graph
 
 
@@ -62,13 +63,13 @@ def _key(edge_index: Tensor, size: tuple[int, int]) -> tuple[Any, ...]:
     return size[0], size[1], edge_index.dtype, edge_index.device, stream_of(edge_index)
 
 
-def _remember(name: int, owner: Tensor, contents: Tensor, graph: Graph) -> None:
+def _remember(name: int, owner: Tensor, contents: Tensor, key: Any, graph: Graph) -> None:
     remembered = _remembered  # the global may be gone when the callback runs at exit
     if len(remembered) >= _MOST_REMEMBERED:
         for oldest in list(remembered)[:1]:
             remembered.pop(oldest, None)
     reference = weakref.ref(owner, lambda _: remembered.pop(name, None))
-    remembered[name] = _Sorted(reference, contents, _key(contents, graph.size), graph)
+    remembered[name] = _Sorted(reference, contents, key, graph)
 
 
 def edge_list(graph: Graph) -> Tensor:
@@ -79,8 +80,17 @@ def edge_list(graph: Graph) -> Tensor:
         _edge_lists[graph] = graph.edge_index
     contents = _edge_lists[graph]
     edge_index = contents.clone()
-    _remember(id(edge_index), edge_index, contents, graph.with_slot_weight(None))
+    key = _key(contents, graph.size)
+    _remember(id(edge_index), edge_index, contents, key, graph.with_slot_weight(None))
     return edge_index
+
+
+def contradicts(claim: Sequence[Any], size: Sequence[Any]) -> bool:
+    """Whether `claim` gives other numbers of sources or targets than `size`. None fits any."""
+    sources, targets = claim
+    return (sources is not None and sources != size[0]) or (
+        targets is not None and targets != size[1]
+    )
 
 
 def size_error(op: str, name: str, wanted: Sequence[Any], got: Sequence[Any]) -> ValueError:
@@ -115,10 +125,10 @@ def as_graph(
         stated = stated_size(graph)
         targets = stated[1] if targets is None else targets
         size = (sources, sources if targets is None else targets)
-        if any(a is not None and a != b for a, b in zip(stated, size, strict=True)):
+        if contradicts(stated, size):
             raise size_error(op, "the EdgeIndex", size, stated)
         graph = _sorted_once(op, plain_indices(graph), size)
-    elif graph.size[0] != sources or (targets is not None and graph.size[1] != targets):
+    elif contradicts(size, graph.size):
         wanted = (sources, graph.size[1] if targets is None else targets)
         raise size_error(op, "the graph", wanted, graph.size)
     if like is not None and graph.incoming.col.device != like.device:

@@ -10,7 +10,7 @@ from ..graph import Graph, GraphLike
 from ..ops.messages import aggregate_messages
 from ..ops.neighbors import nearest_graph
 from .layer import AGGREGATIONS, Features, Layer
-from .network import Network, first_linear, is_row_by_row
+from .network import Network, first_linear, is_row_by_row, stages_of
 
 
 class _EdgeLayer(Layer):
@@ -25,10 +25,11 @@ class _EdgeLayer(Layer):
         return self.nn(torch.cat([x_i, x_j - x_i], -1))
 
     def _convolve(self, graph: Graph, x_j: Tensor, x_i: Tensor) -> Tensor:
-        op, first, width = type(self).__name__, first_linear(self.nn), 2 * x_j.shape[-1]
+        stages = stages_of(self.nn)
+        op, first, width = type(self).__name__, first_linear(stages), 2 * x_j.shape[-1]
         if first is not None and first.weight.shape[1] != width:
             raise ValueError(f"{op}: nn must take {width} features, got {first.weight.shape[1]}")
-        by_row = is_row_by_row(self.nn)
+        by_row = is_row_by_row(stages)
         return aggregate_messages(self._message, x_i, x_j, graph, self.aggr, row_by_row=by_row)
 
 

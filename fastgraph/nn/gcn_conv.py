@@ -96,7 +96,7 @@ class GCNConv(Layer):
             out = aggregate(lin(x), graph, node_dim=-2, scaling=scaling)
             return inputs.restore(add_bias(out, self.bias))
         out = aggregate_linear(x, graph, weights[0], self.bias, scaling=scaling)
-        return inputs.restore(out.to(weights[0].dtype))  # the type that PyG gives under autocast
+        return inputs.restore(out.to(dtype=weights[0].dtype))  # PyG's type under autocast
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.in_channels}, {self.out_channels})"

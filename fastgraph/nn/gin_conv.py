@@ -9,7 +9,7 @@ from ..checks import check_floats
 from ..graph import GraphLike
 from ..ops.aggregate import Scaling, aggregate, aggregate_linear
 from .layer import AGGREGATIONS, SUMS, Features, Layer, Size
-from .network import Network, after_first_linear, first_linear, reset
+from .network import Network, first_linear, reset, stages_of
 
 
 class IsomorphismLayer(Layer):
@@ -64,11 +64,14 @@ class GINConv(IsomorphismLayer):
                 check_floats("GINConv", "x[1]", root, (*root.shape[:-1], x.shape[-1]))
             own = None if root is None else (self.eps + 1.0) * root
             return network(inputs.restore(aggregate(x, graph, self.aggr, node_dim=-2, plus=own)))
-        scaling = Scaling(own=self.eps + 1.0)
-        if (first := first_linear(network)) is None:
+        scaling, stages = Scaling(own=self.eps + 1.0), stages_of(network)
+        if (first := first_linear(stages)) is None:
             out = aggregate(x, graph, self.aggr, node_dim=-2, scaling=scaling)
             return network(inputs.restore(out))
         out = aggregate_linear(
             x, graph, first.weight, first.bias, self.aggr, scaling=scaling, save_copy=True
         )
-        return after_first_linear(network, inputs.restore(out))
+        out = inputs.restore(out)
+        for stage in stages[1:]:
+            out = stage(out)
+        return out

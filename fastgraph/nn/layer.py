@@ -10,7 +10,7 @@ from ..checks import check_count, check_floats, check_option
 from ..dispatch.pytree import cacheable_copy
 from ..graph import Graph, GraphLike, as_graph
 from ..graph.convert import is_sparse, read_sparse, stated_size
-from ..graph.prepare import size_error
+from ..graph.prepare import contradicts, size_error
 from ..ops.aggregate.layout import node_features
 from ..ops.aggregate.reduce import REDUCTIONS
 from ..ops.aggregate.reduce import SUMS as SUMS
@@ -205,9 +205,7 @@ def _count_nodes(
         if len(claim) != 2:
             raise ValueError(f"{op}: size must be (sources, targets), got {claim}")
         targets = claim[1] if targets is None else targets
-        if (claim[0] is not None and claim[0] != sources) or (
-            claim[1] is not None and claim[1] != targets
-        ):
+        if contradicts(claim, (sources, targets)):
             raise size_error(op, name, (sources, targets), claim)
     return sources, sources if targets is None else targets
 

@@ -9,7 +9,7 @@ from torch.nn.parameter import UninitializedParameter, is_lazy
 
 from ..checks import check_count
 from ..dispatch import is_plain
-from ..dispatch.modules import is_ordinary, is_patched, remember_forwards
+from ..dispatch.modules import is_ordinary, is_patched, parameter, remember_forwards
 from ..dispatch.placeholders import Placeholder
 from ..ops.dense import linear
 
@@ -125,9 +125,9 @@ def is_plain_linear(layer: Any) -> bool:
 
     A projection that is hooked, patched, replaced or still lazy must be called, as PyG calls it.
     """
-    return (
-        is_plain(layer, _TRUSTED) and not is_patched(torch.nn.Linear) and is_ordinary(layer.weight)
-    )
+    if not is_plain(layer, _TRUSTED) or is_patched(torch.nn.Linear):
+        return False
+    return is_ordinary(parameter(layer, "weight"))
 
 
 def fusable_weights(op: str, x: Tensor, *layers: Any, bias: bool = False) -> list[Tensor] | None:
@@ -138,9 +138,11 @@ def fusable_weights(op: str, x: Tensor, *layers: Any, bias: bool = False) -> lis
     """
     weights = []
     for position, layer in enumerate(layers):
-        if not is_plain_linear(layer) or ((position or not bias) and layer.bias is not None):
+        if not is_plain_linear(layer):
             return None
-        weight = layer.weight
+        if (position or not bias) and parameter(layer, "bias") is not None:
+            return None
+        weight = parameter(layer, "weight")
         if x.shape[-1] != weight.shape[1]:
             wanted, got = int(weight.shape[1]), int(x.shape[-1])
             raise ValueError(f"{op}: x must have {wanted} features, got {got}")

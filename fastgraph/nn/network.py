@@ -28,28 +28,21 @@ def reset(network: Any) -> None:
             reset(child)
 
 
-def _stages(network: Network) -> list[Any]:
+def stages_of(network: Network) -> list[Any]:
+    """The layers of a plain `Sequential`, or else a list of just `network`."""
     return list(network) if is_plain(network, _SEQUENCES) else [network]  # type: ignore[call-overload]
 
 
-def first_linear(network: Network) -> nn.Linear | None:
-    """The plain dense layer that `network` starts with, or None. It can run before aggregating."""
-    stages = _stages(network)
+def first_linear(stages: list[Any]) -> nn.Linear | None:
+    """The first stage if it is a plain dense layer, which can run before aggregating."""
     return stages[0] if stages and is_plain_linear(stages[0]) else None
 
 
-def after_first_linear(network: Network, x: Tensor) -> Tensor:
-    """Applies the layers of `network` that follow its `first_linear`."""
-    for stage in _stages(network)[1:]:
-        x = stage(x)
-    return x
-
-
-def is_row_by_row(network: Network) -> bool:
+def is_row_by_row(stages: list[Any]) -> bool:
     """Whether each output row depends only on its input row, unlike in a training batch norm."""
     return all(
         is_plain_linear(stage)
         or is_plain(stage, _ROW_BY_ROW)
         or (is_plain(stage, _BATCH_NORMS) and not stage.training and stage.track_running_stats)
-        for stage in _stages(network)
+        for stage in stages
     )

@@ -34,6 +34,15 @@ def test_compiles_once_for_all_sizes(name):
     assert_compiles_once(MODELS[name]())
 
 
+def test_a_new_environment_variable_does_not_recompile(monkeypatch):
+    x, edge_index = torch.ones(3, 2), torch.tensor([[0, 1], [1, 2]])
+    fast = compiled(fg.aggregate, "eager")
+    expected = fast(x, edge_index)
+    monkeypatch.setenv("AN_UNRELATED_VARIABLE", "1")
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert torch.equal(fast(x, edge_index), expected)
+
+
 def test_inductor():
     class Network(torch.nn.Module):
         def __init__(self):

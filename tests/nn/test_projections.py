@@ -46,6 +46,11 @@ def replace_by_one_with_a_bias(layer, path):
     layer.set_submodule(path, Linear(*layer.get_submodule(path).weight.shape[::-1]))
 
 
+def shadow_weight(layer, path):
+    module = layer.get_submodule(path)
+    vars(module)["weight"] = module.weight.detach() * 2
+
+
 def assert_agree(theirs, ours, nodes):
     inputs = (torch.randn(nodes, 6), awkward_edges(nodes, nodes, 3 * nodes))
     for got, want in zip(results(ours, inputs, {}), results(theirs, inputs, {}), strict=True):
@@ -54,7 +59,8 @@ def assert_agree(theirs, ours, nodes):
 
 @pytest.mark.parametrize(("name", "path"), PROJECTIONS)
 @pytest.mark.parametrize(
-    "change", [hook_output, hook_input, patch_instance, wrap, replace_by_one_with_a_bias]
+    "change",
+    [hook_output, hook_input, patch_instance, wrap, replace_by_one_with_a_bias, shadow_weight],
 )
 def test_a_changed_projection_is_called(name, path, change):
     layers = twins(name, *LAYERS[name][0])

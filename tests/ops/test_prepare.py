@@ -35,6 +35,20 @@ def test_changed_edges_are_sorted_again(change):
     assert torch.equal(fg.as_graph(edge_index, (9, 9)).edge_index, edge_index)
 
 
+@pytest.mark.parametrize("dtype", [torch.int64, torch.int32])
+def test_a_graph_shares_its_edges_with_no_caller(dtype):
+    expected = awkward_edges(9, 9, 30)
+    given = expected.to(dtype).t().contiguous().t()
+    graph = fg.as_graph(given, (9, 9))
+    graph.edge_index.zero_()
+    assert fg.as_graph(given, (9, 9)) is graph
+    given.zero_()
+    for edges in (graph.edge_index, graph.t().t().edge_index):
+        assert edges.dtype == torch.int64
+        assert edges.is_contiguous()
+        assert torch.equal(edges, expected)
+
+
 def test_a_graph_sorted_in_inference_mode_serves_training():
     edge_index, x = awkward_edges(9, 9, 30), torch.ones(9, 1, requires_grad=True)
     with torch.inference_mode():

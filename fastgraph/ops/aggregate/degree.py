@@ -16,7 +16,7 @@ def neighbor_counts(matrix: Operator, dtype: torch.dtype) -> Tensor:
     """[rows]: the number of edges in each row."""
     ptr = matrix.pattern.ptr
     if not matrix.skip_loops:
-        return (ptr[1:] - ptr[:-1]).to(dtype)
+        return (ptr[1:] - ptr[:-1]).to(dtype=dtype)
     return step(matrix.with_factors(), ptr.new_ones(matrix.pattern.cols, 1, dtype=dtype)).squeeze(1)
 
 

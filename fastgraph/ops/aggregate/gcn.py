@@ -22,17 +22,24 @@ def _keep_last_loops(graph: Graph, weight: Tensor) -> tuple[Tensor, Tensor | boo
     return weight.masked_fill(loop & (last.gather(0, edges.row) != slot), 0), last[:-1] < 0
 
 
-def _scaling(graph: Graph, loops: Tensor | float, dtype: torch.dtype) -> Scaling:
+def _unweighted_scaling(graph: Graph, adds_loops: bool, dtype: torch.dtype) -> Scaling:
+    counts = neighbor_counts(Operator(graph.incoming, None, adds_loops), dtype)
+    if not adds_loops:
+        scale = inverse_power(counts, 0.5)
+        return Scaling(scale, scale)
+    scale = (counts + 1).rsqrt()  # with its self loop, no node has a degree of 0
+    return Scaling(scale, scale, scale * scale, skip_loops=True)
+
+
+def _weighted_scaling(
+    graph: Graph, weight: Tensor, loops: Tensor | float, dtype: torch.dtype
+) -> Scaling:
     """`loops` is the weight of the added loops, [N] or one for all. False adds none."""
-    weight, adds_loops = graph.slot_weight, loops is not False
-    weight = None if weight is None else weight.to(dtype)
-    matrix = Operator(graph.incoming, None, adds_loops and weight is None, weight)
-    if weight is None:
-        scale = inverse_power(neighbor_counts(matrix, dtype) + loops, 0.5)
-    else:
-        added = weight.new_zeros(matrix.pattern.rows) + loops if adds_loops else None
-        scale = weighted_degree_scale(matrix, graph.absolute_degrees, added)[0]
-    return Scaling(scale, scale, scale * (scale * loops) if adds_loops else None, matrix.skip_loops)
+    weight, adds_loops = weight.to(dtype), loops is not False
+    added = weight.new_zeros(graph.size[1]) + loops if adds_loops else None
+    matrix = Operator(graph.incoming, None, False, weight)
+    scale = weighted_degree_scale(matrix, graph.absolute_degrees, added)[0]
+    return Scaling(scale, scale, scale * (scale * loops) if adds_loops else None)
 
 
 def gcn_scaling(
@@ -59,10 +66,13 @@ def gcn_scaling(
         raise ValueError(f"gcn_scaling: the graph must not be bipartite, got size {graph.size}")
     weight, dtype = graph.slot_weight, accumulator(dtype)
     if weight is None:
-        loops = 1 if loop_weight else False
-        return graph, graph.remembered(("gcn", loops, dtype), lambda: _scaling(graph, loops, dtype))
+        options = (bool(loop_weight), dtype)
+        return graph, graph.remembered(
+            ("gcn", *options), lambda: _unweighted_scaling(graph, *options)
+        )
     missing: Tensor | bool = True
     if loop_weight and not add_to_loops:
         weight, missing = _keep_last_loops(graph, weight)
         graph = graph.with_slot_weight(weight)
-    return graph, _scaling(graph, missing * loop_weight if loop_weight else False, dtype)
+    loops = missing * loop_weight if loop_weight else False
+    return graph, _weighted_scaling(graph, weight, loops, dtype)

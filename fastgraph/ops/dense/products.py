@@ -168,15 +168,19 @@ def linear_sum(
     if not weights:
         raise ValueError("linear_sum: needs at least one input, got none")
     # torch would broadcast terms of different shapes, so leave those to `_apply` to report.
-    if not all(
-        _is_tiny(x, weight, bias)
-        and x.shape[:-1] == xs[0].shape[:-1]
-        and weight.shape[0] == weights[0].shape[0]
-        for x, weight in zip(xs, weights, strict=True)
-    ):
+    others = range(1, len(xs))
+    is_tiny = _is_tiny(xs[0], weights[0], bias)
+    for p in others:
+        is_tiny = (
+            is_tiny
+            and _is_tiny(xs[p], weights[p])
+            and xs[p].shape[:-1] == xs[0].shape[:-1]
+            and weights[p].shape[0] == weights[0].shape[0]
+        )
+    if not is_tiny:
         return _apply(xs, weights, bias)[0]
     out = functional.linear(xs[0], weights[0], bias)
-    for p in range(1, len(xs)):
+    for p in others:
         x, weight = xs[p], weights[p]
         out = out.addmm(x, weight.t()) if x.dim() == 2 else out + functional.linear(x, weight)
     return out
