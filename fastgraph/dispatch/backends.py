@@ -26,9 +26,6 @@ BFLOAT16_ON_CPU: tuple[str, ...] = (
     *("step", "recurrence", "row_max", "row_max_backward", "edge_dot", "edge_add"),
     *("activation_sum", "activation_sum_backward"),
 )
-# The dictionary behind `os.environ`, and the key that FASTGRAPH_BACKEND has in it.
-_ENVIRONMENT = os.environ._data  # type: ignore[attr-defined]
-_VARIABLE = os.environ.encodekey("FASTGRAPH_BACKEND")
 
 
 class BackendError(RuntimeError):
@@ -124,12 +121,7 @@ def _best(device_type: str) -> str:
 
 def forced() -> str:
     """The back end that the user has asked for, or an empty string."""
-    # Every op calls this, and `os.environ.get` raises and catches two errors for an unset variable.
-    return os.environ.get("FASTGRAPH_BACKEND", "") if _VARIABLE in _ENVIRONMENT else ""
-
-
-# Otherwise `torch.compile` would compile again whenever any environment variable is added.
-forced._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return os.environ.get("FASTGRAPH_BACKEND", "")
 
 
 def _is_emulated(choice: str) -> bool:

@@ -71,9 +71,19 @@ class GATConv(AttentionLayer):
         residual: bool = False,
         **kwargs: Any,
     ) -> None:
-        shape = (in_channels, out_channels, heads, concat)
-        edges = (add_self_loops, edge_dim, fill_value)
-        super().__init__(*shape, negative_slope, dropout, *edges, residual, **kwargs)
+        super().__init__(
+            in_channels,
+            out_channels,
+            heads,
+            concat,
+            negative_slope,
+            dropout,
+            add_self_loops,
+            edge_dim,
+            fill_value,
+            residual,
+            **kwargs,
+        )
         first, second = both_sides(in_channels)
         self.lin = self.lin_src = self.lin_dst = None
         if isinstance(in_channels, (tuple, list)):

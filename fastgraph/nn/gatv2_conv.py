@@ -45,8 +45,19 @@ class GATv2Conv(AttentionLayer):
         residual: bool = False,
         **kwargs: Any,
     ) -> None:
-        logits = (negative_slope, dropout, add_self_loops, edge_dim, fill_value)
-        super().__init__(in_channels, out_channels, heads, concat, *logits, residual, **kwargs)
+        super().__init__(
+            in_channels,
+            out_channels,
+            heads,
+            concat,
+            negative_slope,
+            dropout,
+            add_self_loops,
+            edge_dim,
+            fill_value,
+            residual,
+            **kwargs,
+        )
         first, second = both_sides(in_channels)
         self.share_weights = share_weights
         self.lin_l = self._projection(first, bias)
