@@ -17,7 +17,7 @@ GUESS_RATES = (0.1, 0.03, 0.01, 0.001)  # in order of preference; see `join_opin
 # path. Validation data cannot show that, so by default the network's scores and the rhythm head's
 # opinion both get a weight below 1.
 NETWORK_WEIGHTS = (0.2, 0.5, 0.1, 1.0, 2.0, 0.0, 4.0)  # in order of preference
-OPINION_WEIGHT = 0.5
+OPINION_WEIGHT = 0.75
 
 
 def _count_right(scores: np.ndarray, allowed: np.ndarray) -> int:
