@@ -24,7 +24,7 @@ def test_no_kernel_spills_or_has_an_array_in_local_memory(built):
     report = r"entry function '(\S+)' for '(\S+)'.*?(\d+) bytes stack frame"
     kernels = re.findall(report, built[1], re.DOTALL)
     assert {card for _, card, _ in kernels} == {"sm_80", "sm_90"}
-    for name in ("Step", "Dots", "RowMax", "Attend", "Targets", "Sources", "tile_", "descend_"):
+    for name in ("Step", "Dots", "RowMax", "Attend", "Targets", "Sources", "filter", "descend"):
         assert any(name in kernel for kernel, _, _ in kernels)
     assert [kernel for kernel in kernels if kernel[2] != "0"] == []
 
