@@ -12,10 +12,9 @@ from ..dispatch import smaller
 from ..dispatch.modes import warn
 from ..graph.convert import to_torch
 from ..ops.aggregate import scatter
+from ..ops.attention.op import Attended as Attended
 from .layer import AGGREGATIONS, Inputs, Layer
 from .linear import Linear, add_bias, glorot_, is_plain_linear, projection
-
-Attended = Tensor | tuple[Tensor, tuple[Tensor, Tensor]]
 
 
 class AttentionLayer(Layer):
@@ -72,8 +71,7 @@ class AttentionLayer(Layer):
     def _edge_attr(self, inputs: Inputs, edge_attr: Tensor | None) -> Tensor | None:
         """[E, D]: `edge_attr`, or else the vectors in a sparse matrix's entries, or None."""
         op = type(self).__name__
-        if edge_attr is None and inputs.values is not None and inputs.values.dim() > 1:
-            edge_attr = inputs.values
+        edge_attr = inputs.edge_features(edge_attr)
         if edge_attr is None:
             return None
         if self.lin_edge is None:

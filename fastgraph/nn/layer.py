@@ -36,6 +36,11 @@ class Inputs(NamedTuple):
     lead: Sequence[int] | None  # [B, N], if x was flattened to fit a graph of B * N nodes
     node_dim: int  # the axis of the caller's x that has the nodes
 
+    def edge_features(self, edge_attr: Tensor | None) -> Tensor | None:
+        """`edge_attr` if it is given, or else the sparse matrix's entries if those are vectors."""
+        has_vectors = self.values is not None and self.values.dim() > 1
+        return self.values if edge_attr is None and has_vectors else edge_attr
+
     def restore(self, out: Tensor) -> Tensor:
         """`out` [..., M, F] in the caller's layout."""
         out = out if self.lead is None else out.unflatten(0, self.lead)

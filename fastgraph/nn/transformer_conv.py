@@ -77,8 +77,7 @@ class TransformerConv(Layer):
         return_attention_weights: bool | None = None,
     ) -> Any:
         inputs, heads = self.read(x, edge_index), (self.heads, self.out_channels)
-        if edge_attr is None and inputs.values is not None and inputs.values.dim() > 1:
-            edge_attr = inputs.values
+        edge_attr = inputs.edge_features(edge_attr)
         if inputs.receivers is None:
             raise ValueError(f"{_OP}: x[1] must be a tensor, got None")
         if (edge_attr is None) != (self.lin_edge is None):

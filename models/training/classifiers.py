@@ -18,6 +18,10 @@ class Examples(NamedTuple):
     features: np.ndarray  # [windows, features + 1], as `DirectPath.features` gives them
     classes: np.ndarray  # [windows]
 
+    def select(self, columns: np.ndarray) -> np.ndarray:
+        """The features that `columns` marks, without the final column of ones."""
+        return self.features[:, :-1][:, columns]
+
     def errors(self, weights: np.ndarray) -> int:
         """The number of windows that `weights` [classes, features + 1] misclassify."""
         return int(((self.features @ weights.T).argmax(axis=1) != self.classes).sum())
@@ -33,7 +37,7 @@ def regression(
     class, so the L2 `penalty` is lighter on those that separate the classes well. `selective`
     strengthens that preference.
     """
-    features, classes = examples.features[:, :-1][:, columns], examples.classes
+    features, classes = examples.select(columns), examples.classes
     centres = _class_means(features, classes)
     mean, spread = features.mean(axis=0), (features - centres[classes]).std(axis=0) + LEAST_SPREAD
     if selective:
@@ -56,12 +60,12 @@ def nearest_median(examples: Examples, columns: np.ndarray) -> np.ndarray:
     In the distance, each feature counts by how much more it varies overall than within a class.
     With only a few files per class, one odd or mislabelled file would pull a regression far off.
     """
-    features, classes = examples.features[:, :-1][:, columns], examples.classes
+    features, classes = examples.select(columns), examples.classes
     mean = features.mean(axis=0)
     centres, spread, separation = _robust_statistics(features, classes)
     relevance = separation**2
     slopes = (centres - mean) * relevance / (relevance.max() * spread**2)
-    return _weights(slopes, -(slopes * (centres + mean)).sum(axis=1) / 2, columns)
+    return _nearest_centre_weights(slopes, centres, mean, columns)
 
 
 def discriminant(examples: Examples, columns: np.ndarray) -> np.ndarray:
@@ -71,16 +75,16 @@ def discriminant(examples: Examples, columns: np.ndarray) -> np.ndarray:
     such as sizes of unbalance, whose few useful features a regression loses among the others.
     """
     classes, count = examples.classes, max(DISCRIMINANT_FEATURES, examples.classes.max() + 1)
-    separation = _robust_statistics(examples.features[:, :-1][:, columns], classes)[2]
+    separation = _robust_statistics(examples.select(columns), classes)[2]
     best = np.isin(
         np.arange(len(columns)), np.flatnonzero(columns)[np.argsort(-separation)[:count]]
     )
-    features = examples.features[:, :-1][:, best].astype(float)
+    features = examples.select(best).astype(float)
     mean, centres = features.mean(axis=0), _class_means(features, classes)
     covariance = np.atleast_2d(np.cov((features - centres[classes]).T))  # a scalar for one feature
     diagonal = SHRINKAGE * covariance.diagonal() + LEAST_SPREAD**2
     slopes = np.linalg.solve((1 - SHRINKAGE) * covariance + np.diag(diagonal), (centres - mean).T).T
-    return _weights(slopes, -(slopes * (centres + mean)).sum(axis=1) / 2, best)
+    return _nearest_centre_weights(slopes, centres, mean, best)
 
 
 def _class_means(features: np.ndarray, classes: np.ndarray) -> np.ndarray:
@@ -97,6 +101,16 @@ def _robust_statistics(
     centres = np.stack([np.median(features[classes == c], 0) for c in range(classes.max() + 1)])
     spread = median_abs_deviation(features - centres[classes], scale="normal") + LEAST_SPREAD
     return centres, spread, (features.std(axis=0) + LEAST_SPREAD) / spread
+
+
+def _nearest_centre_weights(
+    slopes: np.ndarray, centres: np.ndarray, mean: np.ndarray, columns: np.ndarray
+) -> np.ndarray:
+    """Add the biases that make the class with the nearest centre score highest.
+
+    `slopes` is `centres - mean`, multiplied by the matrix that defines the distance.
+    """
+    return _weights(slopes, -(slopes * (centres + mean)).sum(axis=1) / 2, columns)
 
 
 def _weights(slopes: np.ndarray, biases: np.ndarray, columns: np.ndarray) -> np.ndarray:
