@@ -174,6 +174,7 @@ CASES = [
         if s.graph in ("Tolokers", "uniform")
     ),
     *(case(s, "dense or tiny", quick=True) for s in _DENSE_OR_TINY),
+    *(case(Setting("ChebConv", name, 8, 8, 3)) for name in ("Tolokers", "uniform")),
     *(
         case(Setting(layer, "32 kNN", 64, 64), "other layers")
         for layer in ("GCNConv", "SAGEConv", "GINConv", "EdgeConv")
